@@ -1,0 +1,1 @@
+"""Servers, faults and waiting, shared by the tests."""

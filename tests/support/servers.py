@@ -1,0 +1,124 @@
+"""Fixtures for real servers: from testcontainers where Docker runs, else from the launcher.
+
+A test that crashes or configures a server starts its own, with `longturn_cli.embedded`.
+"""
+
+import asyncio
+import contextlib
+import functools
+import os
+import secrets
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import asyncpg
+import pytest
+
+from longturn_cli.embedded import Nats, Postgres
+
+POSTGRES_IMAGE = "postgres:17-alpine"
+NATS_IMAGE = "nats:2.12-alpine"
+MAX_CONNECTIONS = 500
+
+
+@dataclass(frozen=True)
+class PostgresServer:
+    """A running server, by its superuser's URL."""
+
+    url: str
+
+    @contextlib.contextmanager
+    def database(self):
+        """Yield the URL of a new empty database, and drop it afterwards."""
+        name = f"test_{secrets.token_hex(8)}"
+        self._execute(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(self.url)._replace(path=f"/{name}").geturl()
+        finally:
+            self._execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+    def _execute(self, statement):
+        async def execute():
+            connection = await asyncpg.connect(self.url, ssl=False)
+            try:
+                await connection.execute(statement)
+            finally:
+                await connection.close()
+
+        # asyncio.run would unset the event loop that pytest-asyncio made for the test.
+        with contextlib.closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(execute())
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """One Postgres for all the tests of this process."""
+    with _postgres_container() if _use_docker() else _local_postgres() as url:
+        yield PostgresServer(url)
+
+
+@pytest.fixture
+def database_url(postgres_server):
+    """An empty database of the test's own."""
+    with postgres_server.database() as url:
+        yield url
+
+
+@pytest.fixture
+def nats_url():
+    """A JetStream server of the test's own, because the streams have fixed names."""
+    in_docker = _use_docker() and not os.environ.get("LONGTURN_NATS_SERVER")
+    with _nats_container() if in_docker else _local_nats() as url:
+        yield url
+
+
+@functools.cache
+def _use_docker():
+    """Whether a Docker engine answers. LONGTURN_TEST_DOCKER=0 says not to ask."""
+    if os.environ.get("LONGTURN_TEST_DOCKER") == "0":
+        return False
+    import docker
+
+    try:
+        with contextlib.closing(docker.from_env(timeout=5)) as client:
+            return client.ping()
+    except (docker.errors.DockerException, OSError):
+        return False
+
+
+@contextlib.contextmanager
+def _local_postgres():
+    settings = {"max_connections": str(MAX_CONNECTIONS)}
+    with (
+        tempfile.TemporaryDirectory(prefix="longturn-postgres-") as directory,
+        Postgres(Path(directory), durable=False, settings=settings) as server,
+    ):
+        yield server.url
+
+
+@contextlib.contextmanager
+def _local_nats():
+    with (
+        tempfile.TemporaryDirectory(prefix="longturn-nats-") as directory,
+        Nats(Path(directory)) as server,
+    ):
+        yield server.url
+
+
+@contextlib.contextmanager
+def _postgres_container():
+    from testcontainers.postgres import PostgresContainer
+
+    container = PostgresContainer(POSTGRES_IMAGE, driver=None)
+    with container.with_command(f"-c fsync=off -c max_connections={MAX_CONNECTIONS}"):
+        yield container.get_connection_url()
+
+
+@contextlib.contextmanager
+def _nats_container():
+    from testcontainers.nats import NatsContainer
+
+    with NatsContainer(NATS_IMAGE).with_command("--jetstream") as container:
+        yield container.nats_uri()
