@@ -109,7 +109,7 @@ def _local_nats():
 
 @contextlib.contextmanager
 def _postgres_container():
-    from testcontainers.postgres import PostgresContainer
+    from testcontainers.community.postgres import PostgresContainer
 
     container = PostgresContainer(POSTGRES_IMAGE, driver=None)
     with container.with_command(f"-c fsync=off -c max_connections={MAX_CONNECTIONS}"):
@@ -118,7 +118,7 @@ def _postgres_container():
 
 @contextlib.contextmanager
 def _nats_container():
-    from testcontainers.nats import NatsContainer
+    from testcontainers.community.nats import NatsContainer
 
     with NatsContainer(NATS_IMAGE).with_command("--jetstream") as container:
         yield container.nats_uri()
