@@ -9,8 +9,8 @@ import functools
 import os
 import secrets
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import asyncpg
@@ -47,9 +47,9 @@ class PostgresServer:
             finally:
                 await connection.close()
 
-        # asyncio.run would unset the event loop that pytest-asyncio made for the test.
-        with contextlib.closing(asyncio.new_event_loop()) as loop:
-            loop.run_until_complete(execute())
+        # In another thread, which leaves the test's event loop alone, running or not.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, execute()).result()
 
 
 @pytest.fixture(scope="session")
@@ -93,7 +93,7 @@ def _local_postgres():
     settings = {"max_connections": str(MAX_CONNECTIONS)}
     with (
         tempfile.TemporaryDirectory(prefix="longturn-postgres-") as directory,
-        Postgres(Path(directory), durable=False, settings=settings) as server,
+        Postgres(directory, durable=False, settings=settings) as server,
     ):
         yield server.url
 
@@ -102,7 +102,7 @@ def _local_postgres():
 def _local_nats():
     with (
         tempfile.TemporaryDirectory(prefix="longturn-nats-") as directory,
-        Nats(Path(directory)) as server,
+        Nats(directory) as server,
     ):
         yield server.url
 
