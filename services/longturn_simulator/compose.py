@@ -1,0 +1,227 @@
+"""Turns a scripted reply into the message that the API would send: ids, signatures, deltas."""
+
+import base64
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+from longturn_simulator import signatures
+from longturn_simulator.prompt import Prompt
+from longturn_simulator.request import Request
+from longturn_simulator.script import (
+    Call,
+    Pause,
+    RedactedThinking,
+    Reply,
+    ReplyBlock,
+    Text,
+    Thinking,
+    WebSearch,
+)
+from longturn_simulator.wire import BYTES_PER_TOKEN, Json, decode, encode, new_id, tokens_in, utf8
+
+MAX_TEXT_DELTAS = 5000
+MAX_INPUT_DELTAS = 200
+INPUT_DELTA_CHARACTERS = 12
+WORD = re.compile(r"\s*\S+|\s+")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A content block, and how it streams: as `opening`, then `deltas`."""
+
+    block: Json
+    opening: Json
+    deltas: list[Json] = field(default_factory=list)
+
+
+class Draft:
+    """A reply's content, written block by block until the tokens run out."""
+
+    def __init__(self, reply: Reply, request: Request, prompt: Prompt, window: int | None) -> None:
+        self.parts: list[Part | Pause] = []
+        self.output_tokens = 0
+        self.searches = 0
+        self.prefix = replace(prompt.prefix)
+        self._reply = reply
+        self._open_calls = dict(prompt.open_server_calls)
+        display = (request.body.get("thinking") or {}).get("display")
+        self._shows_thinking = display not in (None, "omitted")
+        self._budget, self._stop_when_spent = _budget(reply, request, prompt, window)
+        self._spent = False
+        if request.compacting and (summary := self._summary()):
+            self._write_summary(summary, request.turn)
+        else:
+            self._write_blocks()
+
+    @property
+    def content(self) -> list[Json]:
+        return [part.block for part in self.parts if isinstance(part, Part)]
+
+    @property
+    def stop_reason(self) -> str:
+        if self._spent:
+            return self._stop_when_spent
+        if self._reply.stop_reason is not None:
+            return self._reply.stop_reason
+        kinds = {block.get("type") for block in self.content}
+        if "compaction" in kinds:
+            return "compaction"
+        if "tool_use" in kinds:
+            return "tool_use"
+        return "pause_turn" if self._open_calls else "end_turn"
+
+    @property
+    def stop_details(self) -> Json | None:
+        usual: dict[str, Json] = {
+            "compaction": {"type": "compaction"},
+            "refusal": {"type": "refusal", "category": None, "explanation": None},
+        }
+        return self._reply.stop_details or usual.get(self.stop_reason)
+
+    def _summary(self) -> str | None:
+        blocks = self._reply.blocks
+        text = "\n".join(block.text for block in blocks if isinstance(block, Text))
+        only_text = all(isinstance(block, Text | Pause) for block in blocks)
+        ended = self._reply.stop_reason in (None, "compaction")
+        fits = tokens_in(utf8(text)) <= self._budget
+        return text if only_text and ended and fits and text.strip() else None
+
+    def _write_summary(self, text: str, turns: int) -> None:
+        self.parts += [block for block in self._reply.blocks if isinstance(block, Pause)]
+        signature = self.prefix.sign_summary(self._spend(text), turns)
+        self._add({"type": "compaction", "content": text, "signature": signature})
+
+    def _write_blocks(self) -> None:
+        blocks = self._reply.blocks
+        for call_id, call in list(self._open_calls.items()):
+            if call["name"] == "web_search" and not any(_answers(b, call) for b in blocks):
+                self._add(_search_result(call_id, []))
+        for block in blocks:
+            if self.output_tokens >= self._budget and not isinstance(block, Pause):
+                self._spent = True
+            if self._spent:
+                return
+            self._write(block)
+
+    def _write(self, block: ReplyBlock) -> None:
+        match block:
+            case Pause():
+                self.parts.append(block)
+            case Text():
+                text = self._spend(block.text)
+                deltas = [{"type": "text_delta", "text": word} for word in _words(text)]
+                self._add({"type": "text", "text": text}, {"text": ""}, deltas)
+            case Thinking():
+                self._write_thinking(block.text)
+            case RedactedThinking():
+                data = self.prefix.sign_thinking("redacted_thinking", "")
+                self._add({"type": "redacted_thinking", "data": data})
+            case Call():
+                self._write_call("tool_use", block.id or new_id("toolu"), block.name, block.input)
+            case WebSearch():
+                self._write_search(block)
+            case _:
+                self.output_tokens += tokens_in(encode(block))
+                self._add(block)
+
+    def _write_thinking(self, thought: str) -> None:
+        thought = self._spend(thought)
+        text = thought if self._shows_thinking else ""
+        signature = self.prefix.sign_thinking("thinking", text)
+        deltas = [{"type": "thinking_delta", "thinking": word} for word in _words(text)]
+        self._add(
+            {"type": "thinking", "thinking": text, "signature": signature},
+            {"thinking": "", "signature": ""},
+            [*deltas, {"type": "signature_delta", "signature": signature}],
+        )
+
+    def _write_call(
+        self, kind: str, call_id: str, name: str, given: Mapping[str, Any] | str
+    ) -> None:
+        text = self._spend(given if isinstance(given, str) else encode(dict(given)).decode())
+        try:
+            arguments = decode(text)
+        except (ValueError, RecursionError):
+            arguments = {}
+        # For a call without arguments the API streams one empty piece, not "{}".
+        pieces = _slices(text, INPUT_DELTA_CHARACTERS, MAX_INPUT_DELTAS) if given else [""]
+        self._add(
+            {"type": kind, "id": call_id, "name": name, "input": arguments},
+            {"input": {}},
+            [{"type": "input_json_delta", "partial_json": piece} for piece in pieces],
+        )
+
+    def _write_search(self, search: WebSearch) -> None:
+        call_id = next((key for key, c in self._open_calls.items() if _answers(search, c)), None)
+        if call_id is None:
+            call_id = new_id("srvtoolu")
+            self._write_call("server_tool_use", call_id, "web_search", {"query": search.query})
+        if search.answered and not self._spent:
+            self._add(_search_result(call_id, list(search.results)))
+
+    def _spend(self, text: str) -> str:
+        """Count `text` as output, and return as much of it as the budget allows."""
+        data = utf8(text)
+        room = (self._budget - self.output_tokens) * BYTES_PER_TOKEN
+        if len(data) > room:
+            self._spent = True
+            self.output_tokens = self._budget
+            return data[:room].decode(errors="ignore")
+        self.output_tokens += tokens_in(data)
+        return text
+
+    def _add(
+        self, block: Json, blank: Json | None = None, deltas: list[Json] | None = None
+    ) -> None:
+        self.parts.append(Part(block, block | (blank or {}), deltas or []))
+        kind = block.get("type")
+        if kind == "server_tool_use":
+            self._open_calls[block["id"]] = block
+        elif self._open_calls.pop(block.get("tool_use_id", ""), None):
+            self.searches += kind == "web_search_tool_result"
+        # Blank text cannot be sent back, so no signature may depend on it.
+        is_blank = kind == "text" and not block.get("text", "").strip()
+        if kind not in signatures.THINKING_TYPES and not is_blank:
+            self.prefix.extend(signatures.fingerprint("assistant", block))
+
+
+def _budget(reply: Reply, request: Request, prompt: Prompt, window: int | None) -> tuple[int, str]:
+    """How many tokens a reply may have, and the stop reason of one that needs more."""
+    if "output_tokens" in reply.usage:
+        return sys.maxsize, "max_tokens"
+    limit = request.body.get("max_tokens", sys.maxsize)
+    if window is not None and not request.compacting and window - prompt.tokens < limit:
+        return window - prompt.tokens, "model_context_window_exceeded"
+    return limit, "max_tokens"
+
+
+def _answers(block: ReplyBlock, call: Json) -> bool:
+    if isinstance(block, WebSearch):
+        return bool(block.query == call["input"].get("query"))
+    return isinstance(block, dict) and block.get("tool_use_id") == call["id"]
+
+
+def _search_result(call_id: str, results: list[Mapping[str, Any]]) -> Json:
+    content = [
+        {
+            "type": "web_search_result",
+            "encrypted_content": base64.b64encode(encode(dict(result))).decode(),
+            **result,
+        }
+        for result in results
+    ]
+    return {"type": "web_search_tool_result", "tool_use_id": call_id, "content": content}
+
+
+def _words(text: str) -> list[str]:
+    words = [match[0] for match in islice(WORD.finditer(text), MAX_TEXT_DELTAS + 1)]
+    return words if len(words) <= MAX_TEXT_DELTAS else _slices(text, 1, MAX_TEXT_DELTAS)
+
+
+def _slices(text: str, shortest: int, most: int) -> list[str]:
+    size = max(shortest, -(-len(text) // most))
+    return [text[at : at + size] for at in range(0, len(text), size)]

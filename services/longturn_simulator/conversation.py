@@ -1,0 +1,157 @@
+"""The rules that span messages: order of roles, pairing of calls, and what thinking is bound to.
+
+Consecutive messages of one role are one turn, as they are to the API.
+"""
+
+from collections.abc import Collection
+
+from longturn_simulator import signatures
+from longturn_simulator.content import Block, Message
+from longturn_simulator.errors import Invalid, require_beta
+from longturn_simulator.wire import Json
+
+COMPACTION_BETA = "compact-2026-09-04"
+SYSTEM_MESSAGE_BETAS = {
+    "clear_at": "mid-conversation-system-clear-at-2026-08-21",
+    "output_config": "mid-conversation-output-config-2026-07-01",
+}
+
+
+class Conversation:
+    """Takes a request's messages in order, and keeps what the model would be shown."""
+
+    def __init__(
+        self, setup: bytes, tools: Collection[str], betas: Collection[str], *, drop_unbound: bool
+    ) -> None:
+        self.prefix = signatures.Prefix(setup)
+        self.blocks: list[Block] = []
+        self.dropped: list[str] = []
+        self.open_server_calls: dict[str, Json] = {}
+        self.role = ""
+        self._tools = tools
+        self._betas = betas
+        self._drop_unbound = drop_unbound
+        self._index = -1
+        self._last_type = ""
+        self._results_ended = False
+        self._call_ids: set[str] = set()
+        self._open_calls: dict[str, int] = {}
+
+    def add(self, message: Message) -> None:
+        self._index += 1
+        if message.role != self.role:
+            self._change_role(message.role)
+        if message.role == "system":
+            for field, beta in SYSTEM_MESSAGE_BETAS.items():
+                if message.data.get(field) is not None:
+                    require_beta(beta, self._betas, f"messages.{self._index}.{field}")
+        for at, block in enumerate(message.blocks):
+            if block.binding:
+                self._add_thinking(block, block.binding, at)
+            elif block.type == "compaction":
+                self._add_summary(block, at)
+            else:
+                self._pair(block, at)
+                self.prefix.extend(block.fingerprint)
+                self.blocks.append(block)
+            self._last_type = block.type
+
+    def finish(self) -> None:
+        self._require_results()
+        for call in self.open_server_calls.values():
+            if call["name"] not in self._tools:
+                raise Invalid(f"tools: must declare `{call['name']}` while its call has no result")
+
+    @property
+    def ends_in_server_work(self) -> bool:
+        """Whether the last block is one after which the API itself hands back an unended turn."""
+        last = self._last_type
+        return last in ("server_tool_use", "compaction") or last.endswith("_tool_result")
+
+    def _change_role(self, role: str) -> None:
+        if role != "user":
+            self._require_results()
+        if (
+            role == "system"
+            and self.role != "user"
+            and not self._last_type.endswith("_tool_result")
+        ):
+            raise Invalid(
+                f"messages.{self._index}: a system message must follow a user message or a "
+                "server tool result; use the top-level `system` parameter for the first"
+            )
+        if self.role == "system" and role != "assistant":
+            raise Invalid(
+                f"messages.{self._index - 1}: a system message must be last or precede an "
+                "assistant message"
+            )
+        self.role = role
+        self._results_ended = False
+
+    def _require_results(self) -> None:
+        if self._open_calls:
+            raise Invalid(
+                f"messages.{min(self._open_calls.values())}: `tool_use` ids were found without "
+                f"`tool_result` blocks immediately after: {', '.join(self._open_calls)}"
+            )
+
+    def _pair(self, block: Block, at: int) -> None:
+        if block.type == "tool_result":
+            call_id = block.data["tool_use_id"]
+            if self._open_calls.pop(call_id, None) is None:
+                raise self._invalid(
+                    at,
+                    f"unexpected `tool_use_id` {call_id}: each `tool_result` must be the only "
+                    "answer to a `tool_use` in the previous message",
+                )
+            if self._results_ended:
+                raise self._invalid(at, "`tool_result` blocks must come before any other content")
+        elif self.role == "user":
+            if self.open_server_calls:
+                raise self._invalid(
+                    at, "only `tool_result` blocks may follow a `server_tool_use` with no result"
+                )
+            self._results_ended = True
+        elif block.type == "tool_use":
+            self._open_calls[self._new_call_id(block, at)] = self._index
+        elif block.type == "server_tool_use":
+            self.open_server_calls[self._new_call_id(block, at)] = block.data
+        elif block.type.endswith("_tool_result"):
+            if self.open_server_calls.pop(block.data["tool_use_id"], None) is None:
+                raise self._invalid(at, f"`{block.type}` has no `server_tool_use` before it")
+
+    def _new_call_id(self, block: Block, at: int) -> str:
+        call_id: str = block.data["id"]
+        if call_id in self._call_ids:
+            raise self._invalid(at, f"`tool_use` ids must be unique; {call_id} is repeated")
+        self._call_ids.add(call_id)
+        return call_id
+
+    def _add_thinking(self, block: Block, binding: signatures.Binding, at: int) -> None:
+        if self.prefix.admits(binding):
+            self.prefix.previous = binding.identity
+            self.blocks.append(block)
+        elif self._drop_unbound:
+            self.dropped.append(f"messages.{self._index}.content.{at}")
+        else:
+            raise self._invalid(
+                at,
+                f"this `{block.type}` block is bound to a different conversation: the system "
+                "prompt, the tools or the messages before it have changed",
+            )
+
+    def _add_summary(self, block: Block, at: int) -> None:
+        if block.data.get("content") is None:
+            return
+        require_beta(COMPACTION_BETA, self._betas, f"messages.{self._index}.content.{at}")
+        if self._index or at:
+            problem = "a `compaction` block must be the first block of the conversation"
+            raise self._invalid(at, problem, "compaction_block_misplaced")
+        if (summarised := signatures.read_summary(block.data)) is None:
+            raise self._invalid(at, "Invalid `signature` in `compaction` block")
+        # Taking up the summarised history keeps the thinking of any later turns valid.
+        self.prefix.history = summarised.history
+        self.blocks.append(block)
+
+    def _invalid(self, at: int, problem: str, code: str | None = None) -> Invalid:
+        return Invalid(f"messages.{self._index}.content.{at}: {problem}", code=code)

@@ -1,0 +1,151 @@
+"""Turns a request body into a prompt, or refuses it."""
+
+import re
+from collections.abc import Collection, Container
+from dataclasses import dataclass, field
+
+import msgspec
+
+from longturn_simulator import cache, media, shapes, tools
+from longturn_simulator.content import MessageReader, read_blocks
+from longturn_simulator.conversation import COMPACTION_BETA, Conversation
+from longturn_simulator.errors import Invalid, require_beta, shaped
+from longturn_simulator.signatures import Prefix
+from longturn_simulator.wire import Json, decode, digest, encode, tokens_in
+
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+DISPLAY_BETAS = {
+    "updates": "thinking-display-updates-2026-08-18",
+    "titles": "thinking-display-titles-2026-12-01",
+}
+REMOVED = ("temperature", "top_p", "top_k")
+UNSUPPORTED = (
+    *("resumption", "thread", "fallbacks", "fallback_credit_token", "context_management"),
+    *("container", "mcp_servers", "billing_policy", "diagnostics", "speed"),
+)
+NO_FORCED_TOOLS = re.compile(r"claude-(fable-5-[1-9]|(opus|sonnet)-5-[5-9])")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a reply and its bill depend on."""
+
+    body: Json
+    tokens: int
+    prefix: Prefix = field(default_factory=Prefix)
+    breakpoints: list[cache.Breakpoint] = field(default_factory=list)
+    open_server_calls: dict[str, Json] = field(default_factory=dict)
+    input_transformations: list[Json] | None = None
+
+
+def read_unchecked(raw: bytes) -> Prompt:
+    try:
+        return Prompt(shaped(decode(raw), Json, ""), tokens_in(raw))
+    except (ValueError, RecursionError) as error:
+        raise _not_json(error) from None
+
+
+def read_checked(
+    raw: bytes, betas: Collection[str], reader: MessageReader, paused: Container[bytes]
+) -> Prompt:
+    """`paused` holds the histories of replies that stopped with `pause_turn`."""
+    try:
+        return _read(_decode_all_but_messages(raw), betas, reader, paused)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _not_json(error) from None
+
+
+def _not_json(error: Exception) -> Invalid:
+    return Invalid(f"The request body is not a valid JSON object in valid Unicode: {error}")
+
+
+def _decode_all_but_messages(raw: bytes) -> Json:
+    return {
+        name: msgspec.json.decode(value, type=list[msgspec.Raw] if name == "messages" else object)
+        for name, value in msgspec.json.decode(raw, type=dict[str, msgspec.Raw]).items()
+    }
+
+
+def _read(
+    body: Json, betas: Collection[str], reader: MessageReader, paused: Container[bytes]
+) -> Prompt:
+    given = _check_parameters(body, betas)
+    declared = tools.read_tools(encode(given.tools))
+    _check_tool_use(given, declared)
+    setup = declared.blocks + read_blocks(given.system, "system", "system")
+    binding = given.thinking.block_binding
+    conversation = Conversation(
+        digest(b"".join(block.fingerprint for block in setup)),
+        declared.names,
+        betas,
+        drop_unbound=binding is not None and binding.prefix_mismatch_behavior == "drop_block",
+    )
+    messages = [reader.read(bytes(raw), at) for at, raw in enumerate(given.messages)]
+    for message in messages:
+        conversation.add(message)
+    conversation.finish()
+    if conversation.role == "assistant" and not given.compaction:
+        _check_continuation(conversation, paused)
+
+    blocks = setup + conversation.blocks
+    edges = [edge for block in blocks if block.image_edges for edge in block.image_edges]
+    media.check_image_count(edges)
+    dropped = [
+        {"type": "thinking_dropped", "path": path, "reason": "prefix_binding_mismatch"}
+        for path in conversation.dropped
+    ]
+    return Prompt(
+        body | {"messages": [message.data for message in messages]},
+        sum(block.tokens for block in blocks),
+        conversation.prefix,
+        cache.find_breakpoints(given, blocks, len(setup), has_images=bool(edges)),
+        conversation.open_server_calls,
+        dropped if BINDING_BETA in betas else None,
+    )
+
+
+def _check_parameters(body: Json, betas: Collection[str]) -> shapes.Parameters:
+    for name in REMOVED:
+        if name in body:
+            raise Invalid(f"{name}: is no longer accepted; remove it")
+    for name in UNSUPPORTED:
+        if name in body:
+            raise Invalid(f"{name}: is unsupported by the simulator")
+    given = shaped(body, shapes.Parameters, "")
+    if given.thinking.block_binding:
+        require_beta(BINDING_BETA, betas, "thinking.block_binding")
+    if beta := DISPLAY_BETAS.get(given.thinking.display or ""):
+        require_beta(beta, betas, "thinking.display")
+    if given.output_config.task_budget:
+        require_beta("task-budgets-2026-03-13", betas, "output_config.task_budget")
+    if given.compaction:
+        require_beta(COMPACTION_BETA, betas, "compaction")
+        forced = given.tool_choice.type in ("any", "tool")
+        if given.stop_sequences or given.output_config.format or forced:
+            raise Invalid(
+                "compaction: cannot be combined with `stop_sequences`, `output_config.format` "
+                "or a forced `tool_choice`"
+            )
+    return given
+
+
+def _check_tool_use(given: shapes.Parameters, declared: tools.Tools) -> None:
+    choice = given.tool_choice
+    if choice.type in ("any", "tool"):
+        if NO_FORCED_TOOLS.match(given.model):
+            raise Invalid(f"tool_choice: `{choice.type}` is not supported by {given.model}")
+        if not declared.names or (choice.type == "tool" and choice.name not in declared.names):
+            raise Invalid("tool_choice: the tool to force must be declared in `tools`")
+    schemas = declared.strict_schemas
+    if output := given.output_config.format:
+        tools.check_strict_schema(output.schema, "output_config.format.schema")
+        schemas = [*schemas, output.schema]
+    tools.check_strict_totals(schemas)
+
+
+def _check_continuation(conversation: Conversation, paused: Container[bytes]) -> None:
+    if not conversation.ends_in_server_work and conversation.prefix.history not in paused:
+        raise Invalid(
+            "messages: this model does not support assistant message prefill; "
+            "the conversation must end with a user message"
+        )

@@ -1,0 +1,295 @@
+"""The HTTP server: admits a request, asks the script, and keeps the accounts."""
+
+import copy
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from aiohttp import web
+
+from longturn_simulator.cache import PromptCache
+from longturn_simulator.compose import Draft
+from longturn_simulator.content import MessageReader
+from longturn_simulator.delivery import Delivery, error_response, json_response
+from longturn_simulator.errors import HttpError, Invalid, Refusal
+from longturn_simulator.limits import Allowance, RateLimits
+from longturn_simulator.prompt import Prompt, read_checked, read_unchecked
+from longturn_simulator.request import Request
+from longturn_simulator.script import Answer, Fault, Reply, Script, consult
+from longturn_simulator.shapes import MAX_OUTPUT_TOKENS
+from longturn_simulator.wire import Json, new_id
+
+log = logging.getLogger(__name__)
+
+MAX_REQUEST_BYTES = 32 * 2**20
+API_VERSIONS = ("2026-10-21", "2023-06-01")
+MODELS = ("claude-fable-5-2", "claude-fable-5-1", "claude-fable-5")
+TOKEN_FIELDS = (
+    "input_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+    "output_tokens",
+)
+
+
+class Simulator:
+    """A Messages API on a local port, whose model is `script`.
+
+    `strict=False` skips validation and caching. With `api_key`, only that key is accepted. `pace`
+    is the seconds between deltas. `record=False` keeps no requests, for long runs. `clock` times
+    the cache and the rate limits.
+    """
+
+    def __init__(
+        self,
+        script: Script,
+        *,
+        strict: bool = True,
+        api_key: str | None = None,
+        pace: float = 0.0,
+        context_window: int = 1_000_000,
+        limits: RateLimits | None = None,
+        record: bool = True,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        if isinstance(script, str) or not (callable(script) or isinstance(script, Sequence)):
+            raise TypeError("A script is a function of the request, or a list of replies.")
+        self.script = script
+        self.api_key = api_key
+        self.pace = pace
+        self.context_window = context_window
+        self.requests: list[Request] = []
+        self.refused: list[Refusal] = []
+        self.rate_limited = 0
+        self.open_streams = 0
+        self._strict = strict
+        self._limits = limits or RateLimits()
+        self._record = record
+        self._clock = clock
+        self._accepted = 0
+        self._tokens = dict.fromkeys(TOKEN_FIELDS, 0)
+        self._injected: deque[Answer | Fault] = deque()
+        self._reader = MessageReader()
+        self._cache = PromptCache()
+        self._paused: set[bytes] = set()
+        self._allowances: dict[str, Allowance] = {}
+        self._runner: web.AppRunner | None = None
+        self._url: str | None = None
+
+    @property
+    def url(self) -> str:
+        if self._url is None:
+            raise RuntimeError("The simulator has no URL yet; start it first.")
+        return self._url
+
+    async def start(self, host: str = "127.0.0.1", port: int = 0) -> None:
+        if self._runner:
+            raise RuntimeError("The simulator is already running; stop it first.")
+        app = web.Application()
+        app.router.add_post("/v1/messages", self._serve_messages)
+        app.router.add_get("/v1/models", self._serve_models)
+        app.router.add_get("/stats", self._serve_stats)
+        app.router.add_route("*", "/{path:.*}", _serve_not_found)
+        runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
+        )
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, host, port, backlog=4096).start()
+        except OSError:
+            await runner.cleanup()
+            raise
+        self._runner = runner
+        self._url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+
+    async def stop(self) -> None:
+        """Stop listening, and break off the replies in progress."""
+        runner, self._runner = self._runner, None
+        if runner:
+            await runner.cleanup()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.stop()
+
+    def inject(self, *faults: Answer | Fault) -> None:
+        """Answer the next accepted requests with these. A bare fault spoils the script's reply."""
+        self._injected += faults
+
+    async def _serve_stats(self, http: web.Request) -> web.Response:
+        stats = {
+            "requests": self._accepted,
+            "refused": len(self.refused),
+            "refusals": [refusal.message for refusal in self.refused],
+            "rate_limited": self.rate_limited,
+            "open_streams": self.open_streams,
+        }
+        return json_response(stats | self._tokens, {})
+
+    async def _serve_models(self, http: web.Request) -> web.Response:
+        headers = {"request-id": new_id("req")}
+        if error := self._check_key(http) or self._check_version(http):
+            return error_response(error, headers)
+        shared = {
+            "type": "model",
+            "created_at": "1970-01-01T00:00:00Z",
+            "lifecycle": "active",
+            "max_input_tokens": self.context_window,
+            "max_tokens": MAX_OUTPUT_TOKENS,
+        }
+        data = [{"id": model, "display_name": model, **shared} for model in MODELS]
+        page = {"data": data, "has_more": False, "first_id": MODELS[0], "last_id": MODELS[-1]}
+        return json_response(page, headers)
+
+    async def _serve_messages(self, http: web.Request) -> web.StreamResponse:
+        headers = {"request-id": new_id("req")}
+        raw = await self._read_body(http)
+        if error := self._check_key(http):
+            return error_response(error, headers)
+        try:
+            prompt = self._read_prompt(http, raw)
+        except Invalid as invalid:
+            error = invalid.error
+            self.refused.append(Refusal(error.status, error.message, raw if self._record else b""))
+            return error_response(error, headers)
+        del raw  # A stream may stay open for hours.
+        return await self._answer(http, prompt, headers)
+
+    async def _read_body(self, http: web.Request) -> bytes:
+        """Read to the end even past the limit, or the client would see a reset and no 413."""
+        chunks, size = [], 0
+        async for chunk in http.content.iter_any():
+            if size <= MAX_REQUEST_BYTES or not self._strict:
+                chunks.append(chunk)
+            size += len(chunk)
+        return b"".join(chunks)
+
+    def _check_key(self, http: web.Request) -> HttpError | None:
+        bearer = http.headers.get("authorization", "").removeprefix("Bearer ")
+        key = http.headers.get("x-api-key") or bearer
+        if self.api_key is not None and key != self.api_key:
+            return HttpError(401, message="invalid x-api-key")
+        if self._strict and not key:
+            return HttpError(401, message="x-api-key header is required")
+        return None
+
+    def _check_version(self, http: web.Request) -> HttpError | None:
+        if self._strict and http.headers.get("anthropic-version") not in API_VERSIONS:
+            return HttpError(400, message=f"anthropic-version: must be {' or '.join(API_VERSIONS)}")
+        return None
+
+    def _read_prompt(self, http: web.Request, raw: bytes) -> Prompt:
+        if not self._strict:
+            return read_unchecked(raw)
+        if error := self._check_version(http):
+            raise Invalid(error.message)
+        if len(raw) > MAX_REQUEST_BYTES:
+            raise Invalid("Request exceeds the maximum size of 32 MB", status=413)
+        betas = ",".join(http.headers.getall("anthropic-beta", ())).replace(" ", "").split(",")
+        prompt = read_checked(raw, betas, self._reader, self._paused)
+        if prompt.tokens > self.context_window:
+            raise Invalid(
+                f"prompt is too long: {prompt.tokens} tokens > {self.context_window} maximum"
+            )
+        return prompt
+
+    async def _answer(
+        self, http: web.Request, prompt: Prompt, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        request, started = Request(prompt.body, http.headers), self._clock()
+        if request.model not in self._allowances:
+            self._allowances[request.model] = Allowance(self._limits, started)
+        allowance = self._allowances[request.model]
+        hit, usage = self._cache.look_up(prompt.breakpoints, prompt.tokens, started)
+        error = allowance.admit(prompt.tokens - usage["cache_read_input_tokens"], started)
+        headers = headers | allowance.headers(started)
+        if error:
+            self.rate_limited += 1
+            return error_response(error, headers)
+
+        self._accepted += 1
+        if self._record:
+            self.requests.append(request)
+        try:
+            reply = await self._next_reply(request)
+            if isinstance(reply, HttpError):
+                return error_response(reply, headers)
+            delivery = self._prepare(reply, request, prompt, usage)
+        except Exception as failure:
+            # Not a 500, which clients would retry for ever without anyone seeing the mistake.
+            log.exception("simulator_script_failed")
+            message = f"The simulator's script failed: {failure!r}"
+            return error_response(HttpError(400, message=message), headers)
+        self._cache.store(prompt.breakpoints, hit, started)
+        return await self._deliver(http, request, delivery, headers)
+
+    async def _next_reply(self, request: Request) -> Reply | HttpError:
+        injected = self._injected.popleft() if self._injected else None
+        answer = injected if isinstance(injected, Answer) else await consult(self.script, request)
+        if not isinstance(answer, Answer):
+            raise TypeError(f"it must return a Reply, an HttpError or a string, not {answer!r}")
+        reply = Reply(answer) if isinstance(answer, str) else answer
+        if isinstance(injected, Fault) and isinstance(reply, Reply):
+            reply = copy.copy(reply)
+            reply.fault = injected
+        return reply
+
+    def _prepare(self, reply: Reply, request: Request, prompt: Prompt, usage: Json) -> Delivery:
+        draft = Draft(reply, request, prompt, self.context_window if self._strict else None)
+        if draft.stop_reason == "pause_turn":
+            self._paused.add(draft.prefix.history)
+        usage = usage | {"output_tokens": draft.output_tokens}
+        if draft.searches:
+            usage["server_tool_use"] = {
+                "web_search_requests": draft.searches,
+                "web_fetch_requests": 0,
+            }
+        usage |= reply.usage
+        if request.compacting and "iterations" not in usage:
+            usage = dict.fromkeys(TOKEN_FIELDS, 0) | {
+                "iterations": [{"type": "compaction", **usage}]
+            }
+        message = {
+            "id": new_id("msg"),
+            "type": "message",
+            "role": "assistant",
+            "model": request.model,
+            "content": draft.content,
+            "stop_reason": draft.stop_reason,
+            "stop_sequence": None,
+            "stop_details": draft.stop_details,
+            "usage": usage,
+        }
+        if prompt.input_transformations is not None:
+            message["input_transformations"] = prompt.input_transformations
+        pace = self.pace if reply.pace is None else reply.pace
+        return Delivery(message, draft.parts, pace, reply.fault)
+
+    async def _deliver(
+        self, http: web.Request, request: Request, delivery: Delivery, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        streaming = bool(request.body.get("stream"))
+        self.open_streams += streaming
+        try:
+            return await (delivery.stream if streaming else delivery.send_whole)(http, headers)
+        finally:
+            self.open_streams -= streaming
+            self._bill(request.model, delivery.message["usage"], delivery.share_sent)
+
+    def _bill(self, model: str, usage: Json, share_sent: float) -> None:
+        for entry in usage.get("iterations") or [usage]:
+            counts = {name: entry.get(name) or 0 for name in TOKEN_FIELDS}
+            counts["output_tokens"] = round(counts["output_tokens"] * share_sent)
+            self._allowances[model].charge("output_tokens", counts["output_tokens"], self._clock())
+            for name, count in counts.items():
+                self._tokens[name] += count
+
+
+async def _serve_not_found(http: web.Request) -> web.Response:
+    error = HttpError(404, message=f"The simulator does not serve {http.method} {http.path}")
+    return error_response(error, {"request-id": new_id("req")})

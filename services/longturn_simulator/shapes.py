@@ -1,0 +1,202 @@
+"""The fields that each part of a request may have. Rules that span fields live elsewhere."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from longturn_simulator.wire import Json
+
+MAX_OUTPUT_TOKENS = 128_000
+
+ToolName = Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_-]{1,128}\Z")]
+ToolUseId = Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_-]+\Z")]
+Filled = Annotated[str, Meta(min_length=1)]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+
+
+class Closed(Struct, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class Typed(Struct):
+    type: str
+
+
+class CacheControl(Closed, frozen=True):
+    type: Literal["ephemeral"]
+    ttl: Literal["5m", "1h"] = "5m"
+
+
+class BlockBinding(Closed, frozen=True):
+    prefix_mismatch_behavior: Literal["error", "drop_block"] | None = None
+
+
+class ThinkingConfig(Closed, frozen=True):
+    type: Literal["adaptive"]
+    display: Literal["summarized", "omitted", "updates", "titles"] | None = None
+    block_binding: BlockBinding | None = None
+
+
+class TaskBudget(Closed, frozen=True):
+    type: Literal["tokens"]
+    total: Annotated[int, Meta(ge=20_000)]
+    remaining: Annotated[int, Meta(ge=0)] | None = None
+
+
+class Format(Closed, frozen=True):
+    type: Literal["json_schema"]
+    schema: Json
+
+
+class MessageOutputConfig(Closed, frozen=True):
+    effort: Effort | None = None
+
+
+class OutputConfig(MessageOutputConfig, frozen=True):
+    format: Format | None = None
+    task_budget: TaskBudget | None = None
+
+
+class ToolChoice(Closed, frozen=True):
+    type: Literal["auto", "any", "tool", "none"] = "auto"
+    name: str | None = None
+    disable_parallel_tool_use: bool = False
+
+
+class Metadata(Closed, frozen=True):
+    user_id: Annotated[str, Meta(max_length=512)] | None = None
+
+
+class CompactionConfig(Closed, frozen=True):
+    type: Literal["summarize"]
+    instructions: str | None = None
+
+
+class Parameters(Closed, frozen=True):
+    model: Filled
+    max_tokens: Annotated[int, Meta(ge=0, le=MAX_OUTPUT_TOKENS)]
+    messages: Annotated[list[Any], Meta(min_length=1, max_length=100_000)]
+    system: str | list[Json] = ""
+    tools: list[Json] = []
+    tool_choice: ToolChoice = ToolChoice()
+    thinking: ThinkingConfig = ThinkingConfig("adaptive")
+    output_config: OutputConfig = OutputConfig()
+    cache_control: CacheControl | None = None
+    compaction: CompactionConfig | None = None
+    stop_sequences: list[Filled] = []
+    stream: bool = False
+    metadata: Metadata | None = None
+    inference_geo: str | None = None
+    service_tier: Literal["auto", "standard_only"] = "auto"
+    server_timeout_minutes: Annotated[int, Meta(ge=15, le=60)] | None = None
+
+
+class CustomTool(Closed, frozen=True):
+    name: ToolName
+    input_schema: Json
+    type: Literal["custom"] | None = None
+    description: str = ""
+    strict: bool = False
+    defer_loading: bool = False
+    eager_input_streaming: bool | None = None
+    input_examples: list[Json] = []
+    allowed_callers: list[str] = []
+    cache_control: CacheControl | None = None
+
+
+class ServerTool(Struct):
+    type: Annotated[str, Meta(pattern=r"^[a-z0-9_]+_\d{8}\Z")]
+    name: ToolName
+    cache_control: CacheControl | None = None
+
+
+class Message(Closed, frozen=True):
+    role: Literal["user", "assistant"]
+    content: str | list[Json]
+
+
+class SystemMessage(Closed, frozen=True):
+    role: Literal["system"]
+    content: str | list[Json] = []
+    clear_at: Literal["next_user_message", "never"] | None = None
+    output_config: MessageOutputConfig | None = None
+
+
+class Cacheable(Closed, kw_only=True, frozen=True):
+    type: str
+    cache_control: CacheControl | None = None
+
+
+class TextBlock(Cacheable, frozen=True):
+    text: str
+    citations: list[Json] | None = None
+
+
+class ImageBlock(Cacheable, frozen=True):
+    source: Json
+
+
+class DocumentBlock(Cacheable, frozen=True):
+    source: Json
+    title: Filled | None = None
+    context: Filled | None = None
+    citations: Json | None = None
+
+
+class SearchResultBlock(Cacheable, frozen=True):
+    source: str
+    title: str
+    content: list[TextBlock]
+    citations: Json | None = None
+
+
+class ToolUseBlock(Cacheable, frozen=True):
+    id: ToolUseId
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
+    input: Json
+    caller: Json | None = None
+    toolset_name: str | None = None
+
+
+class ToolResultBlock(Cacheable, frozen=True):
+    tool_use_id: ToolUseId
+    content: str | list[Json] = ""
+    is_error: bool = False
+    toolset_name: str | None = None
+
+
+class ServerToolResultBlock(Struct):
+    tool_use_id: ToolUseId
+    content: Any
+
+
+class CompactionBlock(Cacheable, frozen=True):
+    content: Filled | None = None
+    signature: str | None = None
+    encrypted_content: str | None = None
+    tool_changes: list[Json] | None = None
+
+
+class ThinkingBlock(Closed, frozen=True):
+    type: str
+    thinking: str
+    signature: str
+
+
+class RedactedThinkingBlock(Closed, frozen=True):
+    type: str
+    data: str
+
+
+BLOCKS: dict[str, type[Struct]] = {
+    "text": TextBlock,
+    "image": ImageBlock,
+    "document": DocumentBlock,
+    "search_result": SearchResultBlock,
+    "tool_use": ToolUseBlock,
+    "server_tool_use": ToolUseBlock,
+    "tool_result": ToolResultBlock,
+    "compaction": CompactionBlock,
+    "thinking": ThinkingBlock,
+    "redacted_thinking": RedactedThinkingBlock,
+}
