@@ -57,6 +57,7 @@ class Conversation:
             self._last_type = block.type
 
     def finish(self) -> None:
+        self._require_more_than_thinking(self._index)
         self._require_results()
         for call in self.open_server_calls.values():
             if call["name"] not in self._tools:
@@ -69,6 +70,7 @@ class Conversation:
         return last in ("server_tool_use", "compaction") or last.endswith("_tool_result")
 
     def _change_role(self, role: str) -> None:
+        self._require_more_than_thinking(self._index - 1)
         if role != "user":
             self._require_results()
         if (
@@ -87,6 +89,12 @@ class Conversation:
             )
         self.role = role
         self._results_ended = False
+
+    def _require_more_than_thinking(self, index: int) -> None:
+        if self._last_type in signatures.THINKING_TYPES:
+            raise Invalid(
+                f"messages.{index}: The final block in an assistant message cannot be `thinking`."
+            )
 
     def _require_results(self) -> None:
         if self._open_calls:
@@ -117,7 +125,8 @@ class Conversation:
         elif block.type == "server_tool_use":
             self.open_server_calls[self._new_call_id(block, at)] = block.data
         elif block.type.endswith("_tool_result"):
-            if self.open_server_calls.pop(block.data["tool_use_id"], None) is None:
+            call = self.open_server_calls.pop(block.data["tool_use_id"], None)
+            if call is None:
                 raise self._invalid(at, f"`{block.type}` has no `server_tool_use` before it")
 
     def _new_call_id(self, block: Block, at: int) -> str:

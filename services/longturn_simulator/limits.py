@@ -66,7 +66,7 @@ class Allowance:
         shown = {name.replace("_", "-"): bucket for name, bucket in self._buckets.items()}
         if tokens := [bucket for name, bucket in shown.items() if name != "requests"]:
             shown["tokens"] = min(tokens, key=lambda bucket: bucket.level(now))
-        headers = {}
+        headers: dict[str, str] = {}
         for name, bucket in shown.items():
             wait = math.ceil(bucket.seconds_until(bucket.limit, now))
             full_at = datetime.now(UTC) + timedelta(seconds=wait)

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import msgspec
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
 from longturn_simulator import shapes, signatures
 from longturn_simulator.content import Block, breakpoints_of
@@ -99,8 +99,8 @@ def _check_input_schema(schema: Json, path: str) -> None:
 
 def _check_schema(schema: Json, path: str) -> None:
     try:
-        # No format checker: it would judge patterns by Python's dialect.
-        Draft202012Validator.check_schema(schema, format_checker=None)
+        # No formats: they would judge patterns by Python's dialect.
+        Draft202012Validator.check_schema(schema, format_checker=FormatChecker(formats=()))
     except SchemaError as error:
         raise Invalid(f"{path}: not valid JSON Schema draft 2020-12: {error.message}") from None
 
