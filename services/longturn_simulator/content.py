@@ -36,8 +36,10 @@ class Block:
     binding: signatures.Binding | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Message:
+    """A valid message. Compared by identity: the reader returns one object for the same bytes."""
+
     role: str
     data: Json
     blocks: list[Block]

@@ -3,13 +3,15 @@
 Consecutive messages of one role are one turn, as they are to the API.
 """
 
-from collections.abc import Collection
+from typing import NamedTuple
 
 from longturn_simulator import signatures
 from longturn_simulator.content import Block, Message
 from longturn_simulator.errors import Invalid, require_beta
 from longturn_simulator.wire import Json
 
+LONG_CONVERSATION = 40
+REMEMBERED_CONVERSATIONS = 64
 COMPACTION_BETA = "compact-2026-09-04"
 SYSTEM_MESSAGE_BETAS = {
     "clear_at": "mid-conversation-system-clear-at-2026-08-21",
@@ -17,20 +19,26 @@ SYSTEM_MESSAGE_BETAS = {
 }
 
 
+class Terms(NamedTuple):
+    """All that the verdict on a conversation depends on, besides its messages."""
+
+    setup: bytes
+    tools: frozenset[str]
+    betas: frozenset[str]
+    drop_unbound: bool
+
+
 class Conversation:
     """Takes a request's messages in order, and keeps what the model would be shown."""
 
-    def __init__(
-        self, setup: bytes, tools: Collection[str], betas: Collection[str], *, drop_unbound: bool
-    ) -> None:
-        self.prefix = signatures.Prefix(setup)
+    def __init__(self, terms: Terms) -> None:
+        self.prefix = signatures.Prefix(terms.setup)
+        self.messages: list[Message] = []
         self.blocks: list[Block] = []
         self.dropped: list[str] = []
         self.open_server_calls: dict[str, Json] = {}
         self.role = ""
-        self._tools = tools
-        self._betas = betas
-        self._drop_unbound = drop_unbound
+        self._terms = terms
         self._index = -1
         self._last_type = ""
         self._results_ended = False
@@ -39,12 +47,13 @@ class Conversation:
 
     def add(self, message: Message) -> None:
         self._index += 1
+        self.messages.append(message)
         if message.role != self.role:
             self._change_role(message.role)
         if message.role == "system":
             for field, beta in SYSTEM_MESSAGE_BETAS.items():
                 if message.data.get(field) is not None:
-                    require_beta(beta, self._betas, f"messages.{self._index}.{field}")
+                    require_beta(beta, self._terms.betas, f"messages.{self._index}.{field}")
         for at, block in enumerate(message.blocks):
             if block.binding:
                 self._add_thinking(block, block.binding, at)
@@ -60,7 +69,7 @@ class Conversation:
         self._require_more_than_thinking(self._index)
         self._require_results()
         for call in self.open_server_calls.values():
-            if call["name"] not in self._tools:
+            if call["name"] not in self._terms.tools:
                 raise Invalid(f"tools: must declare `{call['name']}` while its call has no result")
 
     @property
@@ -140,7 +149,7 @@ class Conversation:
         if self.prefix.admits(binding):
             self.prefix.previous = binding.identity
             self.blocks.append(block)
-        elif self._drop_unbound:
+        elif self._terms.drop_unbound:
             self.dropped.append(f"messages.{self._index}.content.{at}")
         else:
             raise self._invalid(
@@ -152,7 +161,7 @@ class Conversation:
     def _add_summary(self, block: Block, at: int) -> None:
         if block.data.get("content") is None:
             return
-        require_beta(COMPACTION_BETA, self._betas, f"messages.{self._index}.content.{at}")
+        require_beta(COMPACTION_BETA, self._terms.betas, f"messages.{self._index}.content.{at}")
         if self._index or at:
             problem = "a `compaction` block must be the first block of the conversation"
             raise self._invalid(at, problem, "compaction_block_misplaced")
@@ -164,3 +173,29 @@ class Conversation:
 
     def _invalid(self, at: int, problem: str, code: str | None = None) -> Invalid:
         return Invalid(f"messages.{self._index}.content.{at}: {problem}", code=code)
+
+
+class Conversations:
+    """Checks a long conversation from where its last request ended, not from its start."""
+
+    def __init__(self) -> None:
+        self._by_ending: dict[tuple[Terms, Message], Conversation] = {}
+
+    def check(self, terms: Terms, messages: list[Message]) -> Conversation:
+        """The result is good until the next call, which may extend it."""
+        conversation = self._take_earlier(terms, messages) or Conversation(terms)
+        for message in messages[len(conversation.messages) :]:
+            conversation.add(message)
+        conversation.finish()
+        if len(messages) >= LONG_CONVERSATION:
+            self._by_ending[terms, messages[-1]] = conversation
+            if len(self._by_ending) > REMEMBERED_CONVERSATIONS:
+                del self._by_ending[next(iter(self._by_ending))]
+        return conversation
+
+    def _take_earlier(self, terms: Terms, messages: list[Message]) -> Conversation | None:
+        for ending in reversed(messages[-LONG_CONVERSATION:]):
+            earlier = self._by_ending.get((terms, ending))
+            if earlier and earlier.messages == messages[: len(earlier.messages)]:
+                return self._by_ending.pop((terms, ending))
+        return None

@@ -1,14 +1,14 @@
 """Turns a request body into a prompt, or refuses it."""
 
 import re
-from collections.abc import Collection, Container
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
 from longturn_simulator import cache, media, shapes, tools
 from longturn_simulator.content import MessageReader, read_blocks
-from longturn_simulator.conversation import COMPACTION_BETA, Conversation
+from longturn_simulator.conversation import COMPACTION_BETA, Conversation, Conversations, Terms
 from longturn_simulator.errors import Invalid, require_beta, shaped
 from longturn_simulator.signatures import Prefix
 from longturn_simulator.wire import Json, decode, digest, encode, tokens_in
@@ -45,14 +45,61 @@ def read_unchecked(raw: bytes) -> Prompt:
         raise _not_json(error) from None
 
 
-def read_checked(
-    raw: bytes, betas: Collection[str], reader: MessageReader, paused: Container[bytes]
-) -> Prompt:
-    """`paused` holds the histories of replies that stopped with `pause_turn`."""
-    try:
-        return _read(_decode_all_but_messages(raw), betas, reader, paused)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise _not_json(error) from None
+class PromptChecker:
+    def __init__(self) -> None:
+        self._reader = MessageReader()
+        self._conversations = Conversations()
+        self._paused: set[bytes] = set()
+
+    def read(self, raw: bytes, betas: frozenset[str]) -> Prompt:
+        try:
+            return self._read(_decode_all_but_messages(raw), betas)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise _not_json(error) from None
+
+    def allow_continuing(self, paused: Prefix) -> None:
+        """Note a reply that stopped with `pause_turn`: sending it back last is no prefill."""
+        self._paused.add(paused.history)
+
+    def _read(self, body: Json, betas: frozenset[str]) -> Prompt:
+        given = _check_parameters(body, betas)
+        declared = tools.read_tools(encode(given.tools))
+        _check_tool_use(given, declared)
+        setup = declared.blocks + read_blocks(given.system, "system", "system")
+        binding = given.thinking.block_binding
+        terms = Terms(
+            digest(b"".join(block.fingerprint for block in setup)),
+            frozenset(declared.names),
+            betas,
+            drop_unbound=binding is not None and binding.prefix_mismatch_behavior == "drop_block",
+        )
+        messages = [self._reader.read(bytes(raw), at) for at, raw in enumerate(given.messages)]
+        conversation = self._conversations.check(terms, messages)
+        if conversation.role == "assistant" and not given.compaction:
+            self._check_continuation(conversation)
+
+        blocks = setup + conversation.blocks
+        edges = [edge for block in blocks if block.image_edges for edge in block.image_edges]
+        media.check_image_count(edges)
+        dropped = [
+            {"type": "thinking_dropped", "path": path, "reason": "prefix_binding_mismatch"}
+            for path in conversation.dropped
+        ]
+        return Prompt(
+            body | {"messages": [message.data for message in messages]},
+            sum(block.tokens for block in blocks),
+            replace(conversation.prefix),
+            cache.find_breakpoints(given, blocks, len(setup), has_images=bool(edges)),
+            dict(conversation.open_server_calls),
+            dropped if BINDING_BETA in betas else None,
+        )
+
+    def _check_continuation(self, conversation: Conversation) -> None:
+        if not conversation.ends_in_server_work and conversation.prefix.history not in self._paused:
+            raise Invalid(
+                "messages: this model does not support assistant message prefill; "
+                "the conversation must end with a user message"
+            )
 
 
 def _not_json(error: Exception) -> Invalid:
@@ -64,44 +111,6 @@ def _decode_all_but_messages(raw: bytes) -> Json:
         name: msgspec.json.decode(value, type=list[msgspec.Raw] if name == "messages" else object)
         for name, value in msgspec.json.decode(raw, type=dict[str, msgspec.Raw]).items()
     }
-
-
-def _read(
-    body: Json, betas: Collection[str], reader: MessageReader, paused: Container[bytes]
-) -> Prompt:
-    given = _check_parameters(body, betas)
-    declared = tools.read_tools(encode(given.tools))
-    _check_tool_use(given, declared)
-    setup = declared.blocks + read_blocks(given.system, "system", "system")
-    binding = given.thinking.block_binding
-    conversation = Conversation(
-        digest(b"".join(block.fingerprint for block in setup)),
-        declared.names,
-        betas,
-        drop_unbound=binding is not None and binding.prefix_mismatch_behavior == "drop_block",
-    )
-    messages = [reader.read(bytes(raw), at) for at, raw in enumerate(given.messages)]
-    for message in messages:
-        conversation.add(message)
-    conversation.finish()
-    if conversation.role == "assistant" and not given.compaction:
-        _check_continuation(conversation, paused)
-
-    blocks = setup + conversation.blocks
-    edges = [edge for block in blocks if block.image_edges for edge in block.image_edges]
-    media.check_image_count(edges)
-    dropped = [
-        {"type": "thinking_dropped", "path": path, "reason": "prefix_binding_mismatch"}
-        for path in conversation.dropped
-    ]
-    return Prompt(
-        body | {"messages": [message.data for message in messages]},
-        sum(block.tokens for block in blocks),
-        conversation.prefix,
-        cache.find_breakpoints(given, blocks, len(setup), has_images=bool(edges)),
-        conversation.open_server_calls,
-        dropped if BINDING_BETA in betas else None,
-    )
 
 
 def _check_parameters(body: Json, betas: Collection[str]) -> shapes.Parameters:
@@ -141,11 +150,3 @@ def _check_tool_use(given: shapes.Parameters, declared: tools.Tools) -> None:
         tools.check_strict_schema(output.schema, "output_config.format.schema")
         schemas = [*schemas, output.schema]
     tools.check_strict_totals(schemas)
-
-
-def _check_continuation(conversation: Conversation, paused: Container[bytes]) -> None:
-    if not conversation.ends_in_server_work and conversation.prefix.history not in paused:
-        raise Invalid(
-            "messages: this model does not support assistant message prefill; "
-            "the conversation must end with a user message"
-        )

@@ -11,11 +11,10 @@ from aiohttp import web
 
 from longturn_simulator.cache import PromptCache
 from longturn_simulator.compose import Draft
-from longturn_simulator.content import MessageReader
 from longturn_simulator.delivery import Delivery, error_response, json_response
 from longturn_simulator.errors import HttpError, Invalid, Refusal
 from longturn_simulator.limits import Allowance, RateLimits
-from longturn_simulator.prompt import Prompt, read_checked, read_unchecked
+from longturn_simulator.prompt import Prompt, PromptChecker, read_unchecked
 from longturn_simulator.request import Request
 from longturn_simulator.script import Answer, Fault, Reply, Script, consult
 from longturn_simulator.shapes import MAX_OUTPUT_TOKENS
@@ -71,9 +70,8 @@ class Simulator:
         self._accepted = 0
         self._tokens = dict.fromkeys(TOKEN_FIELDS, 0)
         self._injected: deque[Answer | Fault] = deque()
-        self._reader = MessageReader()
+        self._checker = PromptChecker()
         self._cache = PromptCache()
-        self._paused: set[bytes] = set()
         self._allowances: dict[str, Allowance] = {}
         self._runner: web.AppRunner | None = None
         self._url: str | None = None
@@ -191,7 +189,7 @@ class Simulator:
         if len(raw) > MAX_REQUEST_BYTES:
             raise Invalid("Request exceeds the maximum size of 32 MB", status=413)
         betas = ",".join(http.headers.getall("anthropic-beta", ())).replace(" ", "").split(",")
-        prompt = read_checked(raw, betas, self._reader, self._paused)
+        prompt = self._checker.read(raw, frozenset(betas))
         if prompt.tokens > self.context_window:
             raise Invalid(
                 f"prompt is too long: {prompt.tokens} tokens > {self.context_window} maximum"
@@ -242,7 +240,7 @@ class Simulator:
     def _prepare(self, reply: Reply, request: Request, prompt: Prompt, usage: Json) -> Delivery:
         draft = Draft(reply, request, prompt, self.context_window if self._strict else None)
         if draft.stop_reason == "pause_turn":
-            self._paused.add(draft.prefix.history)
+            self._checker.allow_continuing(draft.prefix)
         usage = usage | {"output_tokens": draft.output_tokens}
         if draft.searches:
             usage["server_tool_use"] = {

@@ -42,6 +42,16 @@ async def test_thinking_is_bound_to_earlier_messages(serve):
     assert (await api.refusal(*messages)).startswith("messages.3.content.0: this `thinking`")
 
 
+async def test_a_long_conversation_is_checked_as_strictly_as_a_short_one(serve):
+    api = await serve(thoughtful)
+    messages = await converse(api, 25)
+    assert UNBOUND in await api.refusal(*messages, system="New")
+    assert UNBOUND in await api.refusal(user("Edited"), *messages[1:])
+    assert "messages.51.content.0:" in await api.refusal(*messages, user(result("orphan")))
+    first, retried = await api.create(*messages), await api.create(*messages)
+    assert (first.content, first.usage) == (retried.content, retried.usage)
+
+
 @pytest.mark.parametrize("field", ["thinking", "signature"])
 async def test_altered_thinking_is_corrupt(serve, field):
     api = await serve(thoughtful)
