@@ -1,0 +1,1 @@
+"""NATS, which moves work. Nothing on it is the only copy of anything that was acknowledged."""

@@ -1,0 +1,197 @@
+"""What travels on the bus besides events: the executor protocol, live progress and rejections."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from longturn.core import limits
+from longturn.core.definition import AgentSpec, Effect, Effort, Name, Requirement
+from longturn.core.inputs import Outcome, Partial
+from longturn.core.values import Content
+
+# A request too large for one message is sent in numbered parts, and then with these headers.
+UPLOAD_HEADER = "Longturn-Upload"
+PARTS_HEADER = "Longturn-Parts"
+
+Id = Annotated[str, Meta(pattern=limits.ID_PATTERN.replace("$", r"(?!\n)$"))]
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+class Message(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class CallMessage(Message, frozen=True, kw_only=True):
+    """A call, in its pool's queue. With no `input`, the arguments are too large: `fetch` them."""
+
+    job: Id
+    nonce: Id
+    call_id: Id
+    dispatch: Count
+    agent: str
+    tool: str
+    input: dict[str, Any] | None = None
+    attempt: int
+    idempotency_key: str
+    needs_approval: bool
+    approved: bool
+    must_claim: bool
+    timeout: float | None = None
+    identity: tuple[str, ...] = ()
+    metadata: dict[str, Any] = {}
+    files: tuple[str, ...] = ()
+    traceparent: str | None = None
+
+    @property
+    def key(self) -> str:
+        return call_key(self.nonce, self.call_id, self.dispatch)
+
+
+def call_key(nonce: str, call_id: str, dispatch: int) -> str:
+    return f"{nonce}-{call_id}-{dispatch}"
+
+
+class Delivered(Message, frozen=True, kw_only=True):
+    """One delivery of a call. The executor makes up `claim`, a new random value each time."""
+
+    job: Id
+    nonce: Id
+    call_id: Id
+    dispatch: Count
+    claim: Id
+
+
+class Claim(Delivered, frozen=True, kw_only=True):
+    """Asks to start. The executor states its own policy, and the stricter of the two applies."""
+
+    effect: Effect
+    identity: Annotated[str, Meta(max_length=1000)] = ""
+    requires: tuple[Requirement, ...] = ()
+
+
+class Result(Delivered, frozen=True, kw_only=True):
+    """How a delivery ended. It is offered until the reply is anything but `retry`."""
+
+    executor: Id
+    outcome: Outcome
+    content: Content = ""
+    error: str = ""
+    suggestion: str = ""
+    identity: Annotated[str, Meta(max_length=1000)] = ""
+
+
+class Fetch(Delivered, frozen=True, kw_only=True):
+    """Asks for a piece of the call's arguments, as JSON, or of one of its job's files."""
+
+    file: str | None = None
+    offset: Count = 0
+
+
+class ProgressReport(Delivered, frozen=True, kw_only=True):
+    """A line for whoever watches the job. It gets no reply."""
+
+    text: str
+
+
+class ServedTool(Message, frozen=True, kw_only=True):
+    """A tool that an executor runs: for one agent, or for any. The schema tells versions apart."""
+
+    name: Name
+    agent: Name | None = None
+    input_schema: dict[str, Any] | None = None
+
+
+class Registration(Message, frozen=True, kw_only=True):
+    """An executor's tools in this pool, and the agents that it declares."""
+
+    executor: Id
+    uptime: Annotated[float, Meta(ge=0, le=10**9)]
+    slots: Count
+    tools: tuple[ServedTool, ...] = ()
+    agents: tuple[AgentSpec, ...] = ()
+
+
+class Heartbeat(Message, frozen=True, kw_only=True):
+    """Renews the leases of the calls that are running. No `slots` means that it is leaving."""
+
+    executor: Id
+    slots: Count
+    running: tuple[Delivered, ...] = ()
+
+
+class Reply(Message, frozen=True, kw_only=True):
+    """The answer to every request of an executor.
+
+    ok: done, or granted. stale: this delivery is no longer wanted. held: another delivery is
+    running the call. retry: ask again. unregistered: register first. invalid: see `detail`.
+    """
+
+    status: Literal["ok", "stale", "held", "retry", "unregistered", "invalid"]
+    detail: str = ""
+    lease_seconds: float | None = None  # to a registration or a heartbeat
+    stop: tuple[str, ...] = ()  # to a heartbeat: the claims that have lost their lease
+    data: bytes = b""  # to a fetch, with the `size` of the whole
+    size: int = 0
+
+
+class CancelCall(Message, frozen=True, kw_only=True):
+    """Tells a pool that nobody waits for this call any more."""
+
+    nonce: Id
+    call_id: Id
+    dispatch: Count
+
+
+class Rejection(Message, frozen=True, kw_only=True):
+    """A message that was refused, and why. `id` is the job id that it gave, if any."""
+
+    subject: str
+    code: str
+    reason: str
+    field: str | None = None
+    id: str | None = None
+    body: str
+
+
+class Live(Message, frozen=True, kw_only=True, tag_field="type"):
+    job: str
+
+
+class Delta(Live, frozen=True, kw_only=True, tag="delta"):
+    """More of a block. `offset` counts the block's earlier Unicode code points."""
+
+    kind: Literal["text", "thinking"]
+    turn: int
+    attempt: int
+    block: int
+    offset: int
+    text: str
+
+
+class ToolProgress(Live, frozen=True, kw_only=True, tag="progress"):
+    """What a tool passed to `ctx.progress`."""
+
+    call_id: str
+    text: str
+
+
+class Pulse(Live, frozen=True, kw_only=True, tag="heartbeat"):
+    """The job is alive, and this is what it is doing."""
+
+    status: str
+    activity: str
+    activity_seconds: float
+    elapsed_seconds: float
+    effort: Effort
+
+
+class SnapshotRequest(Message, frozen=True, kw_only=True):
+    """Asks a runner for a turn's text so far. With `freeze`, viewers get no more for a moment."""
+
+    job: str
+    freeze: bool = False
+
+
+class Snapshot(Message, frozen=True, kw_only=True):
+    deltas: tuple[Delta, ...] = ()
+    partial: Partial | None = None

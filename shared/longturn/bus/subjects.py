@@ -1,0 +1,44 @@
+"""Every stream and subject. Each token put into one has been checked against a name pattern."""
+
+EVENTS_STREAM = "LONGTURN_EVENTS"
+TOOLS_STREAM = "LONGTURN_TOOLS"
+SUBMISSIONS_STREAM = "LONGTURN_SUBMISSIONS"
+REJECTED_STREAM = "LONGTURN_REJECTED"
+SUBMISSIONS_CONSUMER = "gateway"
+
+SUBMIT = "longturn.jobs.submit"
+REJECTED = "longturn.rejected"
+
+# Between gateways and runners; not public.
+TURN_READY = "longturn.internal.turn-ready"
+WORK_DUE = "longturn.internal.work-due"
+
+
+def event(job: str, event_type: str) -> str:
+    return f"longturn.events.{job}.{event_type}"
+
+
+def live(job: str) -> str:
+    return f"longturn.live.{job}"
+
+
+def call(pool: str, key: str) -> str:
+    return f"longturn.tools.{pool}.{key}"
+
+
+def pool(name: str, verb: str) -> str:
+    """Where a pool's executors ask: register, heartbeat, claim, result, progress, fetch, part."""
+    return f"longturn.pools.{name}.{verb}"
+
+
+def cancel(pool: str) -> str:
+    return f"longturn.cancel.{pool}"
+
+
+def inbox(pool: str) -> str:
+    """The prefix of a pool's reply subjects, which no other pool may subscribe to."""
+    return f"_INBOX_{pool}"
+
+
+def runner(name: str, verb: str) -> str:
+    return f"longturn.internal.runners.{name}.{verb}"

@@ -1,0 +1,117 @@
+"""The one way in: a state and what happened to it, to the events and the work that follow."""
+
+from collections.abc import Sequence
+from typing import assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from longturn.core import (
+    calls,
+    content,
+    fold,
+    inputs,
+    limits,
+    people,
+    progress,
+    results,
+    turns,
+    work,
+)
+from longturn.core.definition import Definition
+from longturn.core.draft import Draft, Refusal
+from longturn.core.events import Event, JobSubmitted, ToolCompleted
+from longturn.core.state import Context, Job
+from longturn.core.values import Content
+from longturn.core.work import Work
+
+
+class Decision(Struct, frozen=True):
+    """No events means that nothing changes: the input was a duplicate, stale or refused."""
+
+    job: Job
+    events: Sequence[Event] = ()
+    added: Sequence[Work] = ()  # new, or replacing the work of the same key
+    removed: Sequence[Work] = ()
+    refusal: Refusal | None = None
+
+
+def submit(
+    job_id: str, request: JobSubmitted, fitted: Content, definition: Definition, now: float
+) -> Decision:
+    """Begin a job. `fitted` is its input, with the media made fit for the model."""
+    sent = content.for_model(fitted, Context(), limits.MESSAGE_CHARS) or content.BLANK
+    event = replace(request, sent=None if sent == request.input else sent)
+    return _conclude(None, fold.begin(job_id, event, now), [event], definition, None)
+
+
+def decide(
+    job: Job,
+    definition: Definition,
+    happened: inputs.Input,
+    now: float,
+    then: inputs.StartTurn | None = None,
+) -> Decision:
+    """Apply `happened`. With `then`, a turn that becomes due starts in the same decision."""
+    draft = Draft(job, definition, now)
+    refusal = _route(draft, happened)
+    if not draft.events:
+        return Decision(job, refusal=refusal)
+    if draft.job.awaits_turn and any(isinstance(event, ToolCompleted) for event in draft.events):
+        results.guard_against_loops(draft)
+    if then and not draft.job.in_tree:
+        turns.start(draft, then)
+    return _conclude(job, draft.job, draft.events, definition, refusal)
+
+
+def _conclude(
+    before: Job | None,
+    job: Job,
+    events: Sequence[Event],
+    definition: Definition,
+    refusal: Refusal | None,
+) -> Decision:
+    owed_before = work.standing(before, definition) if before else {}
+    owed = work.standing(job, definition)
+    added = [piece for key, piece in owed.items() if owed_before.get(key) != piece]
+    removed = [piece for key, piece in owed_before.items() if key not in owed]
+    return Decision(job, events, added + work.errands(before, job, events), removed, refusal)
+
+
+def _route(draft: Draft, happened: inputs.Input) -> Refusal | None:
+    match happened:
+        case inputs.ReplyReceived():
+            turns.receive(draft, happened)
+        case inputs.CallEnded():
+            calls.settle(draft, happened)
+        case inputs.StartTurn():
+            turns.start(draft, happened)
+        case inputs.ClaimCall():
+            calls.claim(draft, happened)
+        case inputs.TurnFaulted():
+            turns.fault(draft, happened)
+        case inputs.TurnLost():
+            turns.lose(draft, happened)
+        case inputs.CallLost():
+            calls.lose(draft, happened)
+        case inputs.ChildEnded():
+            calls.settle_child(draft, happened)
+        case inputs.ExpireApproval():
+            people.expire(draft, happened.call_id)
+        case inputs.CheckIn():
+            progress.check_in(draft, happened)
+        case inputs.SendMessage():
+            return people.send(draft, happened)
+        case inputs.Approve():
+            return people.approve(draft, happened)
+        case inputs.Deny():
+            return people.deny(draft, happened)
+        case inputs.Answer():
+            return people.answer(draft, happened)
+        case inputs.Cancel():
+            return people.cancel(draft, happened)
+        case inputs.Retry():
+            return people.retry(draft, happened)
+        case _:
+            assert_never(happened)
+    return None

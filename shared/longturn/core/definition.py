@@ -1,0 +1,87 @@
+"""An agent as data: what an executor registers, and the form of it that a job keeps."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from longturn.core import limits
+
+DEFAULT_MODEL = "claude-fable-5"
+
+Name = Annotated[str, Meta(pattern=limits.NAME_PATTERN.replace("$", r"(?!\n)$"))]
+Effect = Literal["read", "idempotent", "write"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+
+MAX_TOKENS: dict[Effort, int] = {
+    "low": 16_000,
+    "medium": 32_000,
+    "high": 64_000,
+    "xhigh": 96_000,
+    "max": 128_000,
+}
+
+
+class Requirement(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An earlier call of `tool`, with the `same` arguments, whose result held `result`."""
+
+    tool: Name
+    same: tuple[str, ...] = ()
+    result: dict[str, Any] = {}
+    max_age: Seconds | None = None
+
+
+class ToolSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A tool's schema and policy."""
+
+    name: Name
+    description: str = ""
+    input_schema: dict[str, Any]
+    pool: Name
+    effect: Effect = "write"
+    # "ask" leaves it to the executor, which holds the predicate.
+    approval: Literal["always", "never", "ask"] = "always"
+    approval_timeout: Seconds | None = None
+    requires: tuple[Requirement, ...] = ()
+    identity: tuple[str, ...] = ()
+    timeout: Seconds | None = None
+    retries: Annotated[int, Meta(ge=0)] = 2
+
+
+class AgentSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An agent as its executor declares it."""
+
+    name: Name
+    instructions: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    server_tools: tuple[dict[str, Any], ...] = ()
+    model: str | None = None
+    fallback_models: tuple[str, ...] = ()
+    effort: Effort = "high"
+    thinking_display: Literal["summarized", "omitted"] = "summarized"
+    boundaries: tuple[str, ...] = ()
+    autonomous: bool = False
+    max_turns: Annotated[int, Meta(ge=1)] = 200
+    budget_usd: Annotated[float, Meta(gt=0)] | None = None
+    output_schema: dict[str, Any] | None = None
+    subagents: tuple["AgentSpec", ...] = ()
+
+
+class Definition(Struct, frozen=True, kw_only=True):
+    """An agent with its system prompt and tool list as they are sent.
+
+    Stored under the hash of its content and never changed, so newer code cannot reword what a
+    running job has already told the model.
+    """
+
+    agent: AgentSpec
+    system: str
+    tools: tuple[dict[str, Any], ...]
+    subagents: dict[str, str]  # name -> hash of its definition
+
+    def tool(self, name: str) -> ToolSpec | None:
+        return next((tool for tool in self.agent.tools if tool.name == name), None)
+
+    def offered(self, name: str) -> dict[str, Any] | None:
+        """The tool of this name that the model may call, built-in ones included."""
+        return next((t for t in self.tools if t["name"] == name and "input_schema" in t), None)

@@ -1,0 +1,104 @@
+"""Turns a registered agent into the system prompt and tools that the model is sent."""
+
+import hashlib
+from typing import Any
+
+from msgspec.structs import replace
+
+from longturn.core import limits
+from longturn.core.definition import AgentSpec, Definition
+from longturn.core.values import encode
+
+BUILT_IN_TOOLS = ("send_to_user", "ask_user", "recall", "delegate")
+
+AUTONOMOUS = (
+    "You are working alone: nobody is reading along, and ending your turn ends the job. Finish the"
+    " work before you end your turn; if you say that you will do something, do it. Your context is"
+    " ample and is managed for you, so never cut the work short to save it. Calls that need a"
+    " person's approval still wait for one."
+)
+
+
+def _tool(name: str, description: str, required: list[str], **properties: Any) -> dict[str, Any]:
+    schema = {"type": "object", "properties": properties, "required": required}
+    return {"name": name, "description": description, "input_schema": schema}
+
+
+SEND_TO_USER = _tool(
+    "send_to_user",
+    "Deliver text to the user exactly as you write it, at once, without ending your turn. Use it"
+    " for whatever must arrive unaltered, such as a receipt, a link or a code.",
+    ["text"],
+    text={"type": "string", "minLength": 1},
+    level={"type": "string", "enum": ["info", "action_required", "warning"], "default": "info"},
+)
+ASK_USER = _tool(
+    "ask_user",
+    "Ask the user a question and wait for the answer, which may take days. Use it when you cannot"
+    " go on without their decision.",
+    ["question"],
+    question={"type": "string", "minLength": 1},
+    options={"type": "array", "items": {"type": "string"}, "description": "Answers to offer."},
+)
+RECALL = _tool(
+    "recall",
+    "Search this job's whole log, including what was cut from large results and what was"
+    " summarized away. Returns matching passages, oldest first. A call id such as `c12`, or an"
+    " entry such as `#40`, as the query pages through that one entry in full.",
+    ["query"],
+    query={"type": "string", "minLength": 1, "description": "Words that must all occur."},
+    offset={"type": "integer", "minimum": 0, "description": "Where the last page said to go on."},
+)
+
+
+def _delegate(subagents: tuple[AgentSpec, ...]) -> dict[str, Any]:
+    roster = "".join(f"\n- {a.name}: {' '.join(a.instructions.split())[:200]}" for a in subagents)
+    return _tool(
+        "delegate",
+        "Hand a task to a subagent and get its final answer. It sees nothing but the task. Calls in"
+        f" one turn run in parallel, {limits.SUBAGENT_FAN_OUT} at most. Subagents:{roster}",
+        ["agent", "task"],
+        agent={"type": "string", "enum": [agent.name for agent in subagents]},
+        task={"type": "string", "minLength": 1},
+    )
+
+
+def _tools(agent: AgentSpec) -> tuple[dict[str, Any], ...]:
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.input_schema}
+        for tool in agent.tools
+    ]
+    tools += [*agent.server_tools, SEND_TO_USER, ASK_USER]
+    if agent.tools or agent.subagents:
+        tools.append(RECALL)
+    if agent.subagents:
+        tools.append(_delegate(agent.subagents))
+    return tuple(tools)
+
+
+def _system(agent: AgentSpec) -> str:
+    parts = [agent.instructions]
+    if agent.autonomous:
+        parts.append(AUTONOMOUS)
+    if agent.boundaries:
+        parts.append("Stay within these boundaries:\n- " + "\n- ".join(agent.boundaries))
+    if agent.output_schema is not None:
+        parts.append(
+            "Your final message must be one JSON value and nothing else, valid under this JSON"
+            f" Schema:\n{encode(agent.output_schema).decode()}"
+        )
+    return "\n\n".join(part for part in parts if part.strip())
+
+
+def compile_agent(agent: AgentSpec, into: dict[str, Definition]) -> str:
+    """Add the definitions of `agent` and its subagents to `into`. Returns the agent's hash."""
+    definition = Definition(
+        agent=replace(agent, subagents=()),
+        system=_system(agent),
+        tools=_tools(agent),
+        subagents={child.name: compile_agent(child, into) for child in agent.subagents},
+    )
+    # Key order counts here: it is part of what the prompt cache matches.
+    key = hashlib.sha256(encode(definition)).hexdigest()[:32]
+    into[key] = definition
+    return key

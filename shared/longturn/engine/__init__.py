@@ -1,0 +1,1 @@
+"""Joins the pure core to the store and the bus. Gateway and runner change jobs only through it."""

@@ -1,0 +1,118 @@
+"""Load, decide, commit, then publish: the one way in which a job changes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from longturn.core import decide as core
+from longturn.core.decide import Decision
+from longturn.core.definition import Definition
+from longturn.core.events import JobSubmitted
+from longturn.core.inputs import Input, StartTurn
+from longturn.core.log import Entry
+from longturn.core.state import Job
+from longturn.core.values import Content, encode
+from longturn.engine.dispatch import Dispatcher
+from longturn.service.cache import Cache
+from longturn.store import Store
+from longturn.store.commits import Commit
+
+log = logging.getLogger(__name__)
+
+DECODED_OVERHEAD = 2_000  # roughly what a state takes in memory beyond its encoded size
+
+
+class NoSuchJob(Exception):
+    """The job never existed, was deleted, or is not the one of that id that was meant."""
+
+
+class Change(NamedTuple):
+    before: Job | None
+    decision: Decision
+    definition: Definition
+
+
+class Engine:
+    def __init__(
+        self,
+        store: Store,
+        dispatcher: Dispatcher,
+        cache_bytes: int = 0,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.store = store
+        self.dispatcher = dispatcher
+        self.listeners: list[Callable[[Change], None]] = []
+        self._clock = clock
+        self._states: Cache[Job] = Cache(cache_bytes)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def now(self) -> float:
+        return round(self._clock(), 3)
+
+    async def load(self, job_id: str, nonce: str | None = None) -> Job:
+        job = await self.store.jobs.load(job_id)
+        if job is None or nonce not in (None, job.nonce):
+            raise NoSuchJob(job_id)
+        return job
+
+    async def recent(self, job_id: str, nonce: str | None = None) -> Job:
+        """The job as this process last left it, which may be out of date; else as it is stored."""
+        return self._cached(job_id, nonce) or await self.load(job_id, nonce)
+
+    async def definition(self, job: Job) -> Definition:
+        return await self.store.fleet.definition(job.definition)
+
+    async def submit(self, job_id: str, request: JobSubmitted, fitted: Content) -> Job | None:
+        """Store a new job. None if the id is taken."""
+        definition = await self.store.fleet.definition(request.definition)
+        decision = core.submit(job_id, request, fitted, definition, self.now())
+        return decision.job if await self._commit(Change(None, decision, definition)) else None
+
+    async def apply(
+        self,
+        job_id: str,
+        happened: Input,
+        nonce: str | None = None,
+        then: Callable[[Job], StartTurn | None] | None = None,
+    ) -> Decision:
+        """Safe to repeat. `then` may offer to start the turn that `happened` makes due."""
+        async with self._locks.setdefault(job_id, asyncio.Lock()):
+            cached = self._cached(job_id, nonce)
+            while True:
+                job = cached or await self.load(job_id, nonce)
+                definition = await self.definition(job)
+                decision = core.decide(job, definition, happened, self.now(), then and then(job))
+                if decision.events:
+                    if await self._commit(Change(job, decision, definition), happened):
+                        return decision
+                elif cached is None:
+                    return decision
+                # Another process has moved the job on, or may have.
+                cached = None
+                self._states.drop(job_id)
+
+    def _cached(self, job_id: str, nonce: str | None) -> Job | None:
+        job = self._states.get(job_id)
+        return job if job and nonce in (None, job.nonce) else None
+
+    async def _commit(self, change: Change, happened: Input | None = None) -> bool:
+        before, decision, definition = change
+        job, lines = decision.job, [encode(event) for event in decision.events]
+        added = [(work, self.dispatcher.due_in(work, job.updated_at)) for work in decision.added]
+        commit = Commit(job, encode(job), lines, added, decision.removed)
+        if not await self.store.commit(commit):
+            return False
+        if job.status == "running":
+            self._states.put(job.id, job, len(commit.state) + DECODED_OVERHEAD)
+        else:
+            self._states.drop(job.id)
+        for listener in self.listeners:
+            listener(change)
+        numbered = enumerate(lines, job.seq - len(lines) + 1)
+        entries = [Entry(seq, job.updated_at, line) for seq, line in numbered]
+        await self.dispatcher.announce(before, decision, definition, entries, happened)
+        return True

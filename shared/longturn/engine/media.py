@@ -1,0 +1,133 @@
+"""Makes content blocks from outside fit for the API: checks their shape and shrinks images."""
+
+import asyncio
+import base64
+import binascii
+import io
+import re
+from typing import Any
+
+from longturn.core import limits
+from longturn.core.content import excerpt, text_block
+from longturn.core.values import Block, Content
+
+IMAGE_TYPES = {"JPEG": "image/jpeg", "PNG": "image/png", "GIF": "image/gif", "WEBP": "image/webp"}
+DECODED_PIXELS = 100_000_000
+FILE_NAME = re.compile(r"(?!\.\.?$)[^\x00-\x1f\x7f/\\]{1,200}")
+MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
+
+
+class Unfit(Exception):
+    """A block that the model cannot be sent."""
+
+
+def malformed(block: Block) -> str | None:
+    """Say what is wrong with a block's shape, if anything is."""
+    kind, source = block.get("type"), block.get("source")
+    if kind == "text":
+        return None if isinstance(block.get("text"), str) else "a text block needs `text`"
+    if kind == "file":
+        name, media_type = block.get("name"), block.get("media_type")
+        if not (isinstance(name, str) and FILE_NAME.fullmatch(name)):
+            return "a file needs a `name` of up to 200 characters, with no slash or control code"
+        if not (isinstance(media_type, str) and MEDIA_TYPE.fullmatch(media_type)):
+            return "a file needs a `media_type`, such as text/csv"
+        return None if _bytes(block.get("data")) is not None else "a file needs base64 `data`"
+    if kind not in ("image", "document"):
+        return "`type` must be text, image, document or file"
+    fields = {"base64": "data", "text": "data", "url": "url"}
+    field = fields.get(str(source.get("type"))) if isinstance(source, dict) else None
+    if not (isinstance(source, dict) and field and isinstance(source.get(field), str)):
+        return "`source` must be of type base64 or text, with `data`, or url, with `url`"
+    return None
+
+
+async def fit(content: Content, *, show_files: bool = False) -> Content:
+    """Well-formed `content` as the model can take it. A note stands for whatever it cannot.
+
+    The model is told of files; with `show_files` it also gets those that are images or PDFs.
+    """
+    if isinstance(content, str):
+        return content
+    return await asyncio.to_thread(
+        lambda: [fitted for block in content for fitted in _fit_block(block, show_files)]
+    )
+
+
+def _fit_block(block: Block, show_files: bool) -> list[Block]:
+    try:
+        match block["type"]:
+            case "text":
+                return [text_block(block["text"])]
+            case "file":
+                return _fit_file(block, show_files)
+            case "image":
+                return [{"type": "image", "source": _fit_image(block["source"])}]
+            case _:
+                title = block.get("title")
+                titled = {"title": title[:500]} if isinstance(title, str) and title.strip() else {}
+                return [{"type": "document", "source": _fit_document(block["source"]), **titled}]
+    except Unfit as problem:
+        return [text_block(f"[{block['type']} left out: {problem}.]")]
+
+
+def _fit_file(block: Block, shown: bool) -> list[Block]:
+    size = len(_bytes(block["data"]) or b"")
+    media_type = block["media_type"]
+    note = text_block(f"[File attached: {block['name']} ({media_type}, {size:,} bytes)]")
+    if shown and media_type in (*IMAGE_TYPES.values(), "application/pdf"):
+        kind = "image" if media_type.startswith("image/") else "document"
+        source = {"type": "base64", "media_type": media_type, "data": block["data"]}
+        return [note, *_fit_block({"type": kind, "source": source}, False)]
+    return [note]
+
+
+def _bytes(data: Any) -> bytes | None:
+    try:
+        return base64.b64decode(data, validate=True) if isinstance(data, str) else None
+    except (binascii.Error, ValueError):
+        return None
+
+
+def _fit_document(source: Block) -> Block:
+    if source["type"] == "url":
+        return {"type": "url", "url": source["url"]}
+    data = source["data"].encode() if source["type"] == "text" else _bytes(source["data"])
+    if not data or data.isspace():
+        raise Unfit("it is empty, or not valid base64")
+    if source["type"] == "text" or str(source.get("media_type")).startswith("text/"):
+        text = excerpt(data.decode(errors="replace"), limits.EXCERPT_CHARS)
+        return {"type": "text", "media_type": "text/plain", "data": text}
+    if not data.startswith(b"%PDF-"):
+        raise Unfit("it is neither a PDF nor text")
+    if len(data) > limits.DOCUMENT_BYTES:
+        raise Unfit(f"it is larger than {limits.DOCUMENT_BYTES // limits.MIB} MiB")
+    return {"type": "base64", "media_type": "application/pdf", "data": source["data"]}
+
+
+def _fit_image(source: Block) -> Block:
+    if source["type"] == "url":
+        return {"type": "url", "url": source["url"]}
+    from PIL import Image, ImageOps
+
+    data = _bytes(source["data"]) or b""
+    try:
+        image = Image.open(io.BytesIO(data), formats=[*IMAGE_TYPES, "BMP", "TIFF"])
+        if image.width * image.height > DECODED_PIXELS:
+            raise Unfit(f"it has more than {DECODED_PIXELS:,} pixels")
+        image.load()
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise Unfit("it is not a readable image") from None
+    media_type = IMAGE_TYPES.get(image.format or "")
+    if media_type and max(image.size) <= limits.IMAGE_PIXELS and len(data) <= limits.IMAGE_BYTES:
+        return {"type": "base64", "media_type": media_type, "data": source["data"]}
+    upright = ImageOps.exif_transpose(image).convert("RGBA")
+    upright.thumbnail((limits.IMAGE_PIXELS, limits.IMAGE_PIXELS))
+    flat = Image.new("RGB", upright.size, "white")
+    flat.paste(upright, mask=upright)
+    for quality in (85, 50, 10):
+        flat.save(small := io.BytesIO(), "JPEG", quality=quality)
+        if small.tell() <= limits.IMAGE_BYTES:
+            break
+    encoded = base64.b64encode(small.getvalue()).decode()
+    return {"type": "base64", "media_type": "image/jpeg", "data": encoded}

@@ -1,0 +1,1 @@
+"""What every service is made of: settings, background duties, probes and logs."""

@@ -1,0 +1,13 @@
+"""The two failures that services have a defined response to."""
+
+
+class Unavailable(Exception):
+    """Postgres or NATS cannot be reached just now. Whatever was asked of it may have happened."""
+
+    def __init__(self, dependency: str, cause: object) -> None:
+        super().__init__(f"{dependency} is unavailable: {str(cause) or type(cause).__name__}")
+        self.dependency = dependency
+
+
+class Misconfigured(Exception):
+    """The service cannot run as it is set up. The message names the cause and the cure."""

@@ -1,0 +1,15 @@
+"""Random names."""
+
+import base64
+import secrets
+import time
+
+
+def token(length: int = 12) -> str:
+    """Lower-case letters and digits, five bits each."""
+    return base64.b32encode(secrets.token_bytes(length))[:length].decode().lower()
+
+
+def job_id() -> str:
+    """Ids that sort by age keep the newest jobs together in every index."""
+    return f"job_{int(time.time()):08x}{token(10)}"

@@ -1,0 +1,88 @@
+"""`/metrics`, `/healthz` and `/readyz`."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector
+from prometheus_client import generate_latest as exposition
+
+from longturn.service.errors import Misconfigured, Unavailable
+
+log = logging.getLogger(__name__)
+
+Check = Callable[[], Awaitable[None]]
+
+
+class Probes:
+    """A service's metrics and its readiness. A check raises `Unavailable` to say "not ready"."""
+
+    content_type = CONTENT_TYPE_PLAIN_0_0_4
+
+    def __init__(self, stop: asyncio.Event) -> None:
+        self.registry = CollectorRegistry()
+        self.checks: list[Check] = []
+        self.before_scrape: list[Check] = []
+        self._stop = stop
+        ProcessCollector(registry=self.registry)
+
+    async def metrics(self) -> bytes:
+        await self._failures(self.before_scrape)
+        return exposition(self.registry)
+
+    async def readiness(self) -> tuple[int, dict[str, object]]:
+        problems = ["shutting down"] if self._stop.is_set() else await self._failures(self.checks)
+        return 503 if problems else 200, {"ready": not problems, "problems": problems}
+
+    @staticmethod
+    async def _failures(checks: list[Check]) -> list[str]:
+        async def failure(check: Check) -> str | None:
+            try:
+                await check()
+            except Unavailable as error:
+                return str(error)
+            return None
+
+        return [found for found in await asyncio.gather(*map(failure, checks)) if found]
+
+    @contextlib.asynccontextmanager
+    async def served(self, listener: socket.socket | None) -> AsyncIterator[None]:
+        """Answer on `listener`, for a service that has no other HTTP. None serves nothing."""
+
+        async def metrics(_: web.Request) -> web.Response:
+            body = await self.metrics()
+            return web.Response(body=body, headers={"Content-Type": self.content_type})
+
+        async def healthz(_: web.Request) -> web.Response:
+            return web.json_response({"alive": True})
+
+        async def readyz(_: web.Request) -> web.Response:
+            status, body = await self.readiness()
+            return web.json_response(body, status=status)
+
+        app = web.Application()
+        app.add_routes(web.get(f"/{route.__name__}", route) for route in (metrics, healthz, readyz))
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            if listener:
+                await web.SockSite(runner, listener).start()
+            yield
+        finally:
+            await runner.cleanup()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind before anything else starts, so that a port in use is the first thing said."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise Misconfigured(
+            f"Cannot listen on {host}:{port}: {error}. Choose another with --host and --port."
+        ) from None
+    log.info("listening", extra={"host": host, "port": listener.getsockname()[1]})
+    return listener

@@ -1,0 +1,70 @@
+"""The `LONGTURN_*` settings that more than one service reads."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from longturn.core.definition import DEFAULT_MODEL
+from longturn.service.errors import Misconfigured
+
+
+class Environment(BaseSettings):
+    """Base of every group of settings."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="LONGTURN_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    @classmethod
+    def load(cls, **given: object) -> Self:
+        """Read the environment; `given` wins over it. Errors never quote a value."""
+        try:
+            return cls(**given)  # type: ignore[arg-type]
+        except SettingsError as error:
+            raise Misconfigured(f"A LONGTURN_ setting is not valid JSON: {error}") from None
+        except ValidationError as error:
+            problems = [
+                f"LONGTURN_{str(problem['loc'][0]).upper()}: "
+                + problem["msg"].removeprefix("Value error, ")
+                for problem in error.errors()
+            ]
+            raise Misconfigured("\n".join(problems)) from None
+
+
+class Settings(Environment):
+    database_url: SecretStr | None = None
+    database_connections: int = Field(default=10, ge=2)
+    nats_url: SecretStr = SecretStr("nats://127.0.0.1:4222")
+    nats_credentials: Path | None = None
+    nats_ca: Path | None = None
+    nats_cert: Path | None = None
+    nats_key: Path | None = None
+    nats_replicas: int = Field(default=1, ge=1, le=5)
+    events_days: float = Field(default=7, gt=0)
+    lease_seconds: float = Field(default=15, ge=1, le=3600)
+    grace_seconds: float = Field(default=3900, ge=0)
+    model: str = DEFAULT_MODEL
+    prices: Path | None = None
+
+    @field_validator("database_url")
+    @classmethod
+    def _is_postgres(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("must start with postgresql:// or postgres://")
+        return url
+
+    @property
+    def dsn(self) -> str:
+        if self.database_url is None:
+            raise Misconfigured(
+                "LONGTURN_DATABASE_URL is not set. Set it to postgresql://USER:PASSWORD@HOST/NAME,"
+                " or run `longturn dev`, which starts a Postgres of its own."
+            )
+        return self.database_url.get_secret_value()
+
+    @property
+    def beat_seconds(self) -> float:
+        """Between heartbeats: often enough to miss two in a lease, and to show life to viewers."""
+        return min(self.lease_seconds / 4, 3.0)

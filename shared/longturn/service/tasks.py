@@ -1,0 +1,106 @@
+"""Background duties, which outlive an outage and end with their service."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Self, TypeVar
+
+from longturn.service.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+OUTAGE_RETRY_SECONDS = 0.25
+
+
+class Tasks:
+    """Runs coroutines side by side. One that fails is logged, and takes no other with it."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def every(
+        self, seconds: float, duty: Callable[[], Awaitable[None]], wake: "Alarm | None" = None
+    ) -> None:
+        """Run `duty` now, and again `seconds` after each run, or as soon as `wake` rings."""
+        self.spawn(_repeat(seconds, duty, wake or Alarm()))
+
+    async def finished(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def cancel(self) -> None:
+        # Again and again, since nats-py swallows a cancellation that reaches it in mid-flush.
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running, timeout=0.5)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.cancel()
+
+    def _reap(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            _report(error)
+
+
+class Alarm:
+    """Cuts a wait short. A ring that nobody hears is kept for the next wait."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, seconds: float) -> bool:
+        rung = await happens(self._rung, within=seconds)
+        self._rung.clear()
+        return rung
+
+
+async def happens(event: asyncio.Event, within: float | None) -> bool:
+    if not event.is_set():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                await event.wait()
+    return event.is_set()
+
+
+async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeat `attempt` until no dependency is in its way."""
+    while True:
+        try:
+            return await attempt()
+        except Unavailable:
+            await asyncio.sleep(OUTAGE_RETRY_SECONDS)
+
+
+async def _repeat(seconds: float, duty: Callable[[], Awaitable[None]], wake: Alarm) -> None:
+    while True:
+        try:
+            await duty()
+        except Exception as error:  # noqa: BLE001 - a duty that stopped would strand jobs
+            _report(error)
+        await wake.wait(seconds)
+
+
+def _report(error: BaseException) -> None:
+    # The store and the bus each log an outage once, when it begins.
+    if not isinstance(error, Unavailable):
+        log.error("task_failed", exc_info=error)

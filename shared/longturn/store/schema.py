@@ -1,0 +1,136 @@
+"""The tables, as the migrations must leave them. Content is `bytea`: `jsonb` would rewrite it."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
+
+metadata = sa.MetaData(schema="longturn")
+
+ID = sa.Text(collation="C")
+TIME = sa.DateTime(timezone=True)
+
+
+def _column(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, **{"nullable": False, **options})
+
+
+# `oldest_reader` is the lowest `database.SCHEMA_VERSION` that can still use these tables.
+sa.Table("format", metadata, _column("version", sa.Integer), _column("oldest_reader", sa.Integer))
+
+# `state` is a cache of the log's fold. The other columns repeat what queries filter on.
+sa.Table(
+    "jobs",
+    metadata,
+    _column("id", ID, primary_key=True),
+    _column("nonce", sa.Text),
+    _column("agent", ID),
+    _column("root", ID, nullable=True),
+    _column("status", ID),
+    _column("seq", sa.Integer),
+    _column("cost_usd", sa.Double),
+    _column("has_holds", sa.Boolean),
+    _column("created_at", TIME),
+    _column("updated_at", TIME),
+    _column("waiting_since", TIME, nullable=True),
+    _column("approvals", sa.Integer),
+    _column("state_version", sa.Integer),
+    _column("state", sa.LargeBinary),
+    sa.Index("jobs_by_age", "created_at", "id"),
+    sa.Index("jobs_by_status", "status", "created_at", "id"),
+    sa.Index("jobs_by_agent", "agent", "created_at", "id"),
+    sa.Index("jobs_by_root", "root", postgresql_where=sa.text("root IS NOT NULL")),
+)
+
+# One row for each decision: its events, one JSON line each, the last of which has this `seq`.
+sa.Table(
+    "log",
+    metadata,
+    _column("at", TIME),
+    _column("seq", sa.Integer),
+    _column("job", ID),
+    _column("events", sa.LargeBinary),
+    sa.PrimaryKeyConstraint("job", "seq"),
+)
+
+# `due` is when to look at the row next: a timer, the end of a lease, or the time to send it again.
+sa.Table(
+    "work",
+    metadata,
+    _column("job", ID, primary_key=True),
+    _column("key", ID, primary_key=True),
+    _column("kind", ID),
+    _column("token", sa.Integer),
+    _column("lane", ID),
+    _column("agent", ID),
+    _column("holder", sa.Text, nullable=True),
+    _column("since", TIME),
+    _column("due", TIME),
+    sa.Index(
+        "work_by_due",
+        "kind",
+        "due",
+        postgresql_where=sa.text("kind <> 'turn' OR holder IS NOT NULL"),
+    ),
+    sa.Index(
+        "turns_in_line",
+        "lane",
+        "agent",
+        sa.text("(token = 0)"),
+        "due",
+        postgresql_where=sa.text("kind = 'turn' AND holder IS NULL"),
+    ),
+)
+
+sa.Table(
+    "definitions",
+    metadata,
+    _column("digest", ID, primary_key=True),
+    _column("body", sa.LargeBinary),
+)
+
+# The definition that new jobs get: that of the executor which started last.
+sa.Table(
+    "agents",
+    metadata,
+    _column("name", ID, primary_key=True),
+    _column("definition", ID),
+    _column("started_at", TIME),
+)
+
+sa.Table("pools", metadata, _column("name", ID, primary_key=True))
+
+# Executors by pool, and runners, whose pool is empty.
+sa.Table(
+    "workers",
+    metadata,
+    _column("pool", ID, primary_key=True),
+    _column("id", ID, primary_key=True),
+    _column("tools", ARRAY(sa.Text)),
+    _column("slots", sa.Integer),
+    _column("busy", sa.Integer),
+    _column("started_at", TIME),
+    _column("alive_until", TIME),
+)
+
+# Why no runner may send a request to a model just now.
+sa.Table(
+    "model_holds",
+    metadata,
+    _column("model", ID, primary_key=True),
+    _column("kind", sa.Text),
+    _column("detail", sa.Text),
+    _column("since", TIME),
+    _column("until", TIME),
+)
+
+# Pieces of a request that is too large for one bus message.
+sa.Table(
+    "parts",
+    metadata,
+    _column("pool", ID, primary_key=True),
+    _column("upload", ID, primary_key=True),
+    _column("number", sa.Integer, primary_key=True),
+    _column("at", TIME),
+    _column("data", sa.LargeBinary),
+)
