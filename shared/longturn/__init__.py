@@ -1,0 +1,48 @@
+"""A durable runtime for Claude agents that work for minutes to days."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from longturn.declare.agents import Agent
+    from longturn.declare.context import ToolContext
+    from longturn.declare.errors import DefinitionError, ToolError
+    from longturn.declare.results import Document, File, Image
+    from longturn.declare.tools import Requires, tool
+
+__all__ = [
+    "Agent",
+    "DefinitionError",
+    "Document",
+    "File",
+    "Image",
+    "Requires",
+    "ToolContext",
+    "ToolError",
+    "tool",
+]
+
+# Every service and command imports this package, so each name is loaded on first use.
+_HOMES = {
+    "Agent": "declare.agents",
+    "DefinitionError": "declare.errors",
+    "Document": "declare.results",
+    "File": "declare.results",
+    "Image": "declare.results",
+    "Requires": "declare.tools",
+    "ToolContext": "declare.context",
+    "ToolError": "declare.errors",
+    "tool": "declare.tools",
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""How users declare tools and agents, and how an executor loads and calls them."""

@@ -1,0 +1,199 @@
+"""Agents: instructions, tools and limits under one name."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from longturn.core import limits
+from longturn.core.definition import AgentSpec, Effort, ToolSpec
+from longturn.core.values import encode
+from longturn.declare import checks
+from longturn.declare.errors import DefinitionError, declaring
+from longturn.declare.schemas import json_object, schema_of
+from longturn.declare.tools import Tool
+
+ThinkingDisplay = Literal["summarized", "omitted"]
+
+MANY_TOOLS = 30
+# The API defines these, but leaves running them to its caller.
+_CLIENT_TOOL_TYPES = ("custom", "bash_2", "computer_2", "memory_2", "text_editor_2")
+
+
+class Agent:
+    """An agent, served by any executor that is given the file or module that holds it.
+
+    Args:
+        name: What jobs call it, and the default pool of its tools.
+        instructions: The system prompt.
+        tools: Functions under `@tool`, and dicts for the API's server tools.
+        model: By default `LONGTURN_MODEL`, or else the default of this release.
+        fallback_models: Models to try, in order, in place of `model`.
+        effort: How hard the model thinks. A job can override it.
+        thinking_display: Whether summaries of the model's thinking are shown.
+        boundaries: What the agent must not do, added to the system prompt.
+        autonomous: Tells the model that nobody is reading along.
+        max_turns: The most model turns for each user message.
+        budget_usd: The most that a job may spend on the model.
+        output: The type of the final answer: any that pydantic knows.
+        subagents: Agents that it can hand tasks to.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        instructions: str = "",
+        tools: Sequence[Tool | dict[str, Any]] = (),
+        model: str | None = None,
+        fallback_models: str | Sequence[str] = (),
+        effort: Effort = "high",
+        thinking_display: ThinkingDisplay = "summarized",
+        boundaries: str | Sequence[str] = (),
+        autonomous: bool = False,
+        max_turns: int = 200,
+        budget_usd: float | None = None,
+        output: Any = None,
+        subagents: Sequence["Agent"] = (),
+    ) -> None:
+        with declaring(f"Agent {name}"):
+            self.name = checks.name("name", name)
+            given = checks.listed("tools", tools)
+            self.tools = tuple(each for each in given if isinstance(each, Tool))
+            self.subagents: tuple[Agent, ...] = checks.listed("subagents", subagents)
+            self._spec = AgentSpec(
+                name=name,
+                instructions=checks.text("instructions", instructions),
+                tools=tuple(each.spec(name) for each in self.tools),
+                server_tools=tuple(_server_tool(t) for t in given if not isinstance(t, Tool)),
+                model=_model(model),
+                fallback_models=checks.texts("fallback_models", fallback_models),
+                effort=checks.choice("effort", effort, Effort),
+                thinking_display=checks.choice(
+                    "thinking_display", thinking_display, ThinkingDisplay
+                ),
+                boundaries=checks.texts("boundaries", boundaries or ()),
+                autonomous=checks.flag("autonomous", autonomous),
+                max_turns=checks.count("max_turns", max_turns, least=1),
+                budget_usd=checks.amount("budget_usd", budget_usd, "dollars"),
+                output_schema=None if output is None else schema_of(output, "`output`"),
+            )
+            _check_tool_names(self._spec)
+            _check_requirements(self._spec.tools)
+            _check_subagents(self)
+            _check_size(self.spec())
+
+    def __repr__(self) -> str:
+        return f"<agent {self.name}>"
+
+    def spec(self) -> AgentSpec:
+        return replace(
+            self._spec,
+            model=self._spec.model or os.environ.get("LONGTURN_MODEL", "").strip() or None,
+            subagents=tuple(child.spec() for child in self.subagents),
+        )
+
+    def served(self) -> Iterator[tuple["Agent", Tool, ToolSpec]]:
+        """Each tool of this agent and of those below it, once for each agent that has it."""
+        for agent in family([self]):
+            for tool, spec in zip(agent.tools, agent._spec.tools, strict=True):
+                yield agent, tool, spec
+
+    def warnings(self) -> list[str]:
+        """What is allowed but likely to work badly, here or in a subagent."""
+        crowded = [
+            f"Agent {agent.name} has {count} tools. A model chooses less well among more than"
+            f" {MANY_TOOLS}: consider splitting them between subagents."
+            for agent in family([self])
+            if (count := len(agent.tools) + len(agent._spec.server_tools)) > MANY_TOOLS
+        ]
+        return crowded + [
+            f"Tool {tool.name} of agent {agent.name} has no description. Give it a docstring, so"
+            " that the model knows when to call it."
+            for agent, tool, spec in self.served()
+            if not spec.description.strip()
+        ]
+
+
+def family(agents: Iterable[Agent]) -> list[Agent]:
+    """`agents` and all that are below them, each once."""
+    return list(dict.fromkeys(a for agent in agents for a in (agent, *family(agent.subagents))))
+
+
+def repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
+def _model(model: object) -> str | None:
+    if model is None or (isinstance(model, str) and model.strip() and model.isprintable()):
+        return model
+    raise checks.wrong("model", model, "a model's id, or None")
+
+
+def _server_tool(given: object) -> dict[str, Any]:
+    if callable(given):
+        name = getattr(given, "__name__", given)
+        raise DefinitionError(f"{name} is not a tool. Decorate it with @tool.")
+    if not isinstance(given, dict):
+        raise checks.wrong("tools", given, "a list of tools and of dicts for server tools")
+    tool = json_object(given, "a server tool")
+    kind = tool.get("type")
+    if not isinstance(kind, str) or "input_schema" in tool or kind.startswith(_CLIENT_TOOL_TYPES):
+        raise DefinitionError(
+            f"nothing would run the tool {tool.get('name')!r}. A dict in `tools` needs the `type`"
+            " of a tool that the API runs itself. For any other, use @tool."
+        )
+    with declaring(f"server tool {kind}"):
+        checks.tool_name(tool.get("name"))
+    return tool
+
+
+def _check_tool_names(agent: AgentSpec) -> None:
+    names = [tool.name for tool in agent.tools] + [tool["name"] for tool in agent.server_tools]
+    if name := repeated(names):
+        raise DefinitionError(f"two tools are named {name}. Remove one, or give it another `name`.")
+
+
+def _check_requirements(tools: tuple[ToolSpec, ...]) -> None:
+    arguments = {tool.name: tool.input_schema.get("properties", {}) for tool in tools}
+    for tool in tools:
+        for need in tool.requires:
+            if need.tool not in arguments:
+                raise DefinitionError(
+                    f"{tool.name} requires {need.tool}, which the agent lacks. Add it to `tools`."
+                )
+            with declaring(f"tool {tool.name}"):
+                checks.arguments("Requires.same", need.same, need.tool, arguments[need.tool])
+    try:
+        TopologicalSorter({t.name: [need.tool for need in t.requires] for t in tools}).prepare()
+    except CycleError as cycle:
+        chain = " requires ".join(reversed(cycle.args[1]))
+        raise DefinitionError(f"{chain}, so none of them could run. Remove a Requires.") from None
+
+
+def _check_subagents(agent: Agent) -> None:
+    for child in agent.subagents:
+        if not isinstance(child, Agent):
+            raise checks.wrong("subagents", child, "a list of Agents")
+    if _depth(agent) > limits.SUBAGENT_DEPTH:
+        raise DefinitionError(
+            f"subagents nest more than {limits.SUBAGENT_DEPTH} deep. Move the deepest ones up."
+        )
+    for agents in (agent.subagents, family([agent])):
+        if name := repeated(each.name for each in agents):
+            raise DefinitionError(f"two agents in it are named {name}. Remove or rename one.")
+
+
+def _depth(agent: Agent) -> int:
+    return max((1 + _depth(child) for child in agent.subagents), default=0)
+
+
+def _check_size(agent: AgentSpec) -> None:
+    if (size := len(encode(agent))) > limits.DEFINITION_BYTES:
+        raise DefinitionError(
+            f"its definition takes {size:,} bytes, and the limit is {limits.DEFINITION_BYTES:,}."
+            " Move long reference text out of the instructions and schemas, and behind a tool."
+        )

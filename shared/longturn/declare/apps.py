@@ -1,0 +1,102 @@
+"""Imports the files and modules named on a command line, and finds their agents."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from longturn.declare.agents import Agent, family, repeated
+from longturn.declare.errors import AppError
+
+
+def load_agents(apps: Sequence[str]) -> list[Agent]:
+    """The agents at the top level of each app, each once. An app's own errors pass through."""
+    agents: list[Agent] = []
+    for app in apps:
+        found = [value for value in vars(_load(app)).values() if issubclass(type(value), Agent)]
+        if not found:
+            raise AppError(
+                f"{app} has no Agent. Assign one at its top level: `agent = Agent(name=...)`."
+            )
+        agents += found
+    if name := repeated(agent.name for agent in family(agents)):
+        raise AppError(f"Two different agents in {', '.join(apps)} are named {name}. Rename one.")
+    return list(dict.fromkeys(agents))
+
+
+def _load(app: str) -> ModuleType:
+    importlib.invalidate_caches()
+    _search(Path.cwd())
+    if not app.endswith(".py") and all(part.isidentifier() for part in app.split(".")):
+        return _load_module(app)
+    if os.path.isfile(app):
+        return _load_file(Path(app).resolve())
+    cause = (
+        "is a directory" if os.path.isdir(app) else f"does not exist (looking from {Path.cwd()})"
+    )
+    raise AppError(
+        f"{app!r} {cause}. Give a file, such as agents.py, or a module, such as shop.agents."
+    )
+
+
+def _load_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # The app was found, and something that it imports was not.
+        raise AppError(
+            f"There is no module {name} in {Path.cwd()} or among the installed packages. Check"
+            " the name, or give the path of a file."
+        ) from None
+
+
+def _load_file(path: Path) -> ModuleType:
+    """Import under the name that other files would use, so that the app runs only once."""
+    top = path
+    while top.parent.name.isidentifier() and (top.parent / "__init__.py").is_file():
+        top = top.parent
+    parts = path.relative_to(top.parent).with_suffix("").parts
+    # Asked before the search path changes, after which the file would hide any namesake.
+    importable = path.suffix == ".py" and "." not in path.stem and _is_free(parts[0], top)
+    _search(path.parent)
+    _search(top.parent)
+    if importable:
+        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    name = f"longturn_app_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    return sys.modules.get(name) or _execute(name, path)
+
+
+def _is_free(name: str, top: Path) -> bool:
+    """Whether importing `name` can mean nothing but the file or package `top`."""
+    if top.is_file() and (top.with_suffix("") / "__init__.py").is_file():
+        return False
+    try:
+        spec = importlib.util.find_spec(name)
+    except ValueError:  # Imported already, and not from a file.
+        return False
+    return spec is None or Path(spec.origin or "").resolve() in (top, top / "__init__.py")
+
+
+def _execute(name: str, path: Path) -> ModuleType:
+    loader = SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None  # It is None only for want of a loader.
+    # Dataclasses and pydantic look a class's module up while it is still running.
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _search(directory: Path) -> None:
+    if str(directory) not in sys.path:
+        sys.path.insert(0, str(directory))

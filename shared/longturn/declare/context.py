@@ -1,0 +1,59 @@
+"""What a running tool can know about its call."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+
+class ToolContext:
+    """Passed to the tool's parameter of this type, which the model does not see.
+
+    Every keyword has a default, so a unit test can pass `ToolContext()`.
+    """
+
+    def __init__(
+        self,
+        *,
+        job_id: str = "job",
+        call_id: str = "call",
+        idempotency_key: str = "key",
+        attempt: int = 1,
+        metadata: Mapping[str, Any] | None = None,
+        files: Sequence[str] = (),
+        cancelled: threading.Event | None = None,
+        report: Callable[[str], None] | None = None,
+        fetch: Callable[[str], bytes] | None = None,
+    ) -> None:
+        self.job_id = job_id
+        self.call_id = call_id
+        self.idempotency_key = idempotency_key
+        self.attempt = attempt
+        self.metadata = dict(metadata or {})
+        self.files = tuple(files)
+        self._cancelled = cancelled
+        self._report = report
+        self._fetch = fetch
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether to stop. A thread cannot be killed, so a long sync tool should look at this."""
+        return self._cancelled is not None and self._cancelled.is_set()
+
+    def progress(self, text: str) -> None:
+        """Show `text` to whoever watches the job. It is not stored."""
+        if self._report is not None:
+            self._report(str(text))
+
+    def read_file(self, name: str) -> bytes:
+        """The bytes of one of `files`. This blocks: in an async tool, use `asyncio.to_thread`."""
+        if name not in self.files:
+            has = f"Its files are: {', '.join(self.files)}." if self.files else "It has no files."
+            raise FileNotFoundError(f"The job has no file named {name!r}. {has}")
+        if self._fetch is None:
+            raise FileNotFoundError(f"This ToolContext cannot read {name!r}. Give it a `fetch`.")
+        return self._fetch(name)
+
+    def __repr__(self) -> str:
+        return (
+            f"ToolContext(job_id={self.job_id!r}, call_id={self.call_id!r}, attempt={self.attempt})"
+        )

@@ -1,0 +1,187 @@
+"""Reads a function's signature: what the model may pass, and how to call the function with it."""
+
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Callable
+from inspect import Parameter
+from types import FrameType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
+
+from longturn.core.content import excerpt
+from longturn.core.values import encode, repair_text
+from longturn.declare.context import ToolContext
+from longturn.declare.docstrings import split_docstring
+from longturn.declare.errors import DefinitionError, InvalidArguments
+from longturn.declare.schemas import schema_of
+
+PROBLEMS_SHOWN = 10
+PROBLEM_CHARS = 300
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        layers = _layers(function)
+        inner = layers[-1]
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise DefinitionError(
+                "a tool cannot be a generator. Return one result, and report on the way with"
+                " ToolContext.progress."
+            )
+        self.is_async = any(map(inspect.iscoroutinefunction, _until_wrapper(layers)))
+        docstrings = (each.__doc__ for each in layers if not isinstance(each, functools.partial))
+        docstring = inspect.cleandoc(next(filter(None, docstrings), ""))
+        self.description, described = split_docstring(docstring)
+
+        parameters = _open_parameters(function, layers)
+        hints = {each.name: _hint(each, inner) for each in parameters}
+        self._contexts = [name for name, hint in hints.items() if _is_context(hint)]
+        self._positional = [p.name for p in parameters if p.kind is Parameter.POSITIONAL_ONLY]
+        # Fields go by alias, since a model cannot have one named `_id`, `json` or `model_config`.
+        fields: dict[str, Any] = {
+            f"argument {p.name}": _field(p, hints[p.name], described.get(p.name))
+            for p in parameters
+            if p.name not in self._contexts
+        }
+        self._model: type[BaseModel] = create_model(
+            "Arguments", __config__=ConfigDict(extra="forbid"), **fields
+        )
+        self.schema = schema_of(self._model, "its parameters")
+
+    def validate(self, raw: dict[str, Any]) -> dict[str, Any]:
+        try:
+            # As JSON, so that strict types take the only form in which a model can send them.
+            model = self._model.model_validate_json(encode(raw))
+        except ValidationError as error:
+            raise _invalid([(each["loc"], each["msg"]) for each in error.errors()]) from None
+        except Exception as error:  # A validator of the user's, which pydantic lets through.
+            raise _invalid([((), f"{type(error).__name__}: {error}")]) from error
+        validated = {field.removeprefix("argument "): value for field, value in model}
+        # The text "NaN" is a float to pydantic, and would slip past a rule like `amount > 100`.
+        if unreal := [name for name in raw if _has_non_finite(validated.get(name))]:
+            raise _invalid([((name,), "Numbers must be finite") for name in unreal])
+        return validated
+
+    def bind(self, validated: dict[str, Any], ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
+        keywords = validated | dict.fromkeys(self._contexts, ctx)
+        return [keywords.pop(name) for name in self._positional], keywords
+
+
+def name_of(function: object) -> str:
+    names = (getattr(layer, "__name__", None) for layer in _layers(function))
+    return next(filter(None, names), "")
+
+
+def is_async(function: object) -> bool:
+    return any(map(inspect.iscoroutinefunction, _layers(function)))
+
+
+def _layers(function: Any) -> list[Any]:
+    """`function`, and each callable that it stands for, down to the one with the code."""
+    if isinstance(function, functools.partial):
+        return [function, *_layers(function.func)]
+    if hasattr(function, "__wrapped__"):
+        return [function, *_layers(function.__wrapped__)]
+    if inspect.isroutine(function) or inspect.isclass(function) or not callable(function):
+        return [function]
+    return [function, function.__call__]
+
+
+def _until_wrapper(layers: list[Any]) -> list[Any]:
+    """A decorator's own function decides how it is called, whatever it wraps."""
+    return layers[: next((n + 1 for n, each in enumerate(layers) if inspect.isroutine(each)), None)]
+
+
+def _open_parameters(function: Callable[..., Any], layers: list[Any]) -> list[Parameter]:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(
+            f"its signature cannot be read ({error}). Wrap it in a typed function."
+        ) from None
+    # Python lets a caller override a partial's keywords. The model must not.
+    bound = {k for each in layers if isinstance(each, functools.partial) for k in each.keywords}
+    return [parameter for name, parameter in parameters.items() if name not in bound]
+
+
+def _hint(parameter: Parameter, function: Any) -> Any:
+    name = parameter.name
+    if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+        stars = "*" if parameter.kind is Parameter.VAR_POSITIONAL else "**"
+        raise DefinitionError(
+            f"`{stars}{name}` has no schema. Name each parameter, or take one list or dict."
+        )
+    if parameter.annotation is Parameter.empty:
+        cure = f"Annotate it, as in `{name}: str`."
+        if name in ("self", "cls"):
+            cure = "Make the tool from a bound method, as in `tool(shop.refund)`."
+        raise DefinitionError(f"parameter `{name}` has no type. {cure}")
+    # One at a time, so that the return type may be one that only a type checker imports.
+    holder = SimpleNamespace(__annotations__={name: parameter.annotation})
+    try:
+        scope = getattr(function, "__globals__", {})
+        return get_type_hints(holder, scope, _enclosing(function), include_extras=True)[name]
+    except Exception as error:  # An annotation is any expression.
+        raise DefinitionError(
+            f"the type of `{name}` cannot be resolved ({error}). Define or import it above the"
+            " tool, and not under TYPE_CHECKING."
+        ) from error
+
+
+def _enclosing(function: Any) -> dict[str, Any]:
+    """The local names where `function` is being defined, which its annotations may use."""
+    code = getattr(function, "__code__", None)
+    frame: FrameType | None = sys._getframe()
+    while code and frame:
+        if any(constant is code for constant in frame.f_code.co_consts):
+            return dict(frame.f_locals)
+        frame = frame.f_back
+    return {}
+
+
+def _is_context(hint: Any) -> bool:
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return any(map(_is_context, get_args(hint)))
+    return hint is ToolContext
+
+
+def _field(parameter: Parameter, hint: Any, description: str | None) -> Any:
+    name, default = parameter.name, parameter.default
+    schema_of(hint, f"the type of `{name}`")  # Alone first, so that a mistake names its parameter.
+    if isinstance(default, FieldInfo):
+        hint, default = Annotated[hint, default], Parameter.empty
+    given: dict[str, Any] = {"alias": name, "validation_alias": name}
+    if description and not FieldInfo.from_annotation(hint).description:
+        given["description"] = description
+    if default is not Parameter.empty:
+        given["default"] = default
+    return hint, Field(**given)
+
+
+def _has_non_finite(value: Any) -> bool:
+    match value:
+        case float():
+            return not math.isfinite(value)
+        case dict():
+            return any(map(_has_non_finite, value.values()))
+        case list() | tuple() | set() | frozenset():
+            return any(map(_has_non_finite, value))
+        case BaseModel():
+            return any(_has_non_finite(v) for name, v in value if name in value.model_fields_set)
+    fields = getattr(value, "__dataclass_fields__", ())
+    return any(_has_non_finite(getattr(value, name, None)) for name in fields)
+
+
+def _invalid(problems: list[tuple[tuple[int | str, ...], str]]) -> InvalidArguments:
+    lines = [
+        excerpt(f"{'.'.join(map(str, path)) or 'arguments'}: {message}", PROBLEM_CHARS)
+        for path, message in problems[:PROBLEMS_SHOWN]
+    ]
+    if rest := problems[PROBLEMS_SHOWN:]:
+        names = ", ".join(dict.fromkeys(str(path[0]) for path, _ in rest if path))
+        lines.append(excerpt(f"and {len(rest):,} more, in {names}", PROBLEM_CHARS))
+    return InvalidArguments(repair_text("; ".join(lines)))

@@ -1,0 +1,250 @@
+"""Tools: a schema, a policy, and something to run."""
+
+import asyncio
+import functools
+import inspect
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from msgspec.structs import replace
+
+from longturn.core.definition import Effect, Requirement, ToolSpec
+from longturn.core.schemas import violation
+from longturn.core.values import digest
+from longturn.declare import checks, signatures
+from longturn.declare.context import ToolContext
+from longturn.declare.errors import DefinitionError, InvalidArguments, declaring
+from longturn.declare.jsonable import jsonable
+from longturn.declare.schemas import checked_schema, json_object
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+DEFAULT_RETRIES = 2
+
+
+@dataclass(frozen=True)
+class Requires:
+    """A precondition: an earlier call of `tool`, with the `same` arguments, returned `result`."""
+
+    tool: "Tool | str"
+    _: KW_ONLY
+    same: str | Sequence[str] = ()
+    result: Mapping[str, Any] | None = None
+    max_age: float | timedelta | None = None
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `tool`."""
+
+    name: str | None
+    description: str | None
+    effect: Effect
+    approval: bool | Callable[[dict[str, Any]], object] | None
+    approval_timeout: float | timedelta | None
+    requires: Sequence[Requires]
+    identity: str | Sequence[str]
+    pool: str | None
+    timeout: float | timedelta | None
+    retries: int | None
+
+
+class Tool(ABC):
+    """A tool with a raw JSON Schema. A subclass supplies `invoke`, and may set `is_async`."""
+
+    is_async = False
+
+    def __init__(self, input_schema: dict[str, Any], **options: Unpack[Options]) -> None:
+        with declaring(f"Tool {options.get('name')}"):
+            self._spec = _spec(input_schema, options)
+        self._approval = options.get("approval")
+        self.name = self._spec.name
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    def spec(self, default_pool: str) -> ToolSpec:
+        return replace(self._spec, pool=self._spec.pool or default_pool)
+
+    def validate(self, raw: dict[str, Any]) -> dict[str, Any]:
+        """The arguments for `invoke`. Raises InvalidArguments."""
+        if problem := violation(raw, self._spec.input_schema):
+            raise InvalidArguments(problem)
+        return raw
+
+    def needs_approval(self, validated: dict[str, Any]) -> bool:
+        if not callable(self._approval):
+            return self._spec.approval == "always"
+        try:
+            return bool(self._approval(dict(validated)))
+        except Exception:  # In doubt, a person decides.
+            log.exception("approval_predicate_failed", extra={"tool": self.name})
+            return True
+
+    def identity(self, validated: dict[str, Any]) -> str:
+        """What tells this call from others of its tool when one of them is uncertain."""
+        names = self._spec.identity
+        values = [jsonable(validated.get(name), canonical=True) for name in names]
+        return f"{','.join(names)}:{digest(values)}" if names else ""
+
+    @abstractmethod
+    def invoke(self, validated: dict[str, Any], ctx: ToolContext) -> Any:
+        """Return the result, blocking for it; or, if `is_async`, a coroutine."""
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool made from a function, and still callable as that function."""
+
+    def __init__(self, function: Callable[P, R], **options: Unpack[Options]) -> None:
+        if options.get("name") is None:
+            options["name"] = signatures.name_of(function)
+        with declaring(f"Tool {options['name']}"):
+            if not callable(function) or inspect.isclass(function):
+                raise DefinitionError(
+                    f"`tool` takes a function, not {function!r}. Give options by keyword, as in"
+                    ' `@tool(effect="read")`.'
+                )
+            self._signature = signatures.Signature(function)
+        if options.get("description") is None:
+            options["description"] = self._signature.description
+        super().__init__(self._signature.schema, **options)
+        functools.update_wrapper(self, function, updated=())
+        self._function: Callable[..., R] = function
+        self.is_async = self._signature.is_async
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def validate(self, raw: dict[str, Any]) -> dict[str, Any]:
+        return self._signature.validate(raw)
+
+    def invoke(self, validated: dict[str, Any], ctx: ToolContext) -> Any:
+        args, kwargs = self._signature.bind(validated, ctx)
+        result = self._function(*args, **kwargs)
+        # A sync decorator around an async function hands back work that has not been done yet.
+        return asyncio.run(result) if inspect.iscoroutine(result) and not self.is_async else result
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> FunctionTool[P, R]: ...
+@overload
+def tool(**options: Unpack[Options]) -> _Decorator: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
+    """Make a tool of a typed function, sync or async. Use it bare or with keywords.
+
+    Args:
+        name: The function's name by default.
+        description: The function's docstring by default.
+        effect: "read" and "idempotent" calls are retried. A "write", the default, starts once.
+        approval: Whether a call waits for a person, or a predicate on the validated arguments.
+            True by default, unless the effect is "read".
+        approval_timeout: Seconds after which an approval that nobody gave expires.
+        requires: Results that the job must have had before this tool may run.
+        identity: The arguments that say what a write acts on. After an uncertain call, only
+            calls with the same values are held for a person.
+        pool: The executors that run it. The agent's name by default.
+        timeout: Seconds that one attempt may take.
+        retries: Further attempts after an exception or a timeout: 2 by default, none for a write.
+    """
+    if function is None:
+        return functools.partial(FunctionTool, **options)
+    return FunctionTool(function, **options)
+
+
+def _spec(input_schema: object, options: Options) -> ToolSpec:
+    """The spec, with an empty pool where the agent's is meant."""
+    if unknown := sorted(options.keys() - Options.__optional_keys__):
+        known = ", ".join(Options.__annotations__)
+        raise DefinitionError(f"there is no option `{unknown[0]}`. Choose from: {known}.")
+    name, pool = checks.tool_name(options.get("name")), options.get("pool")
+    schema = checked_schema(input_schema, "its arguments")
+    if schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf"}:
+        raise DefinitionError("its schema must be of type object, with no union at its root.")
+    identity = tuple(sorted(set(checks.texts("identity", options.get("identity", ())))))
+    checks.arguments("identity", identity, name, schema.get("properties", {}))
+    effect = checks.choice("effect", options.get("effect", "write"), Effect)
+    needs = checks.listed("requires", options.get("requires", ()))
+    spec = ToolSpec(
+        name=name,
+        description=checks.text("description", options.get("description") or ""),
+        input_schema=schema,
+        pool="" if pool is None else checks.name("pool", pool),
+        effect=effect,
+        approval_timeout=checks.seconds("approval_timeout", options.get("approval_timeout")),
+        requires=tuple(_requirement(need, name, schema) for need in needs),
+        identity=identity,
+        timeout=checks.seconds("timeout", options.get("timeout")),
+        retries=_retries(options.get("retries"), effect),
+    )
+    return _with_approval(spec, options.get("approval"))
+
+
+def _retries(retries: int | None, effect: Effect) -> int:
+    if retries is None:
+        return 0 if effect == "write" else DEFAULT_RETRIES
+    if effect == "write":
+        raise DefinitionError(
+            'a write is never retried. Remove `retries`, or say `effect="idempotent"` if it is'
+            " safe to repeat."
+        )
+    return checks.count("retries", retries, least=0)
+
+
+def _with_approval(spec: ToolSpec, approval: object) -> ToolSpec:
+    if callable(approval):
+        _check_predicate(approval)
+        return replace(spec, approval="ask")
+    if approval is not None and not isinstance(approval, bool):
+        raise checks.wrong("approval", approval, "True, False or a function of the arguments")
+    if approval or (approval is None and spec.effect != "read"):
+        return replace(spec, approval="always")
+    # A write asks even so, after an uncertain call.
+    if spec.approval_timeout is not None and spec.effect != "write":
+        raise DefinitionError(
+            "it has an `approval_timeout` but never asks. Remove that, or set `approval`."
+        )
+    return replace(spec, approval="never")
+
+
+def _check_predicate(predicate: Callable[..., object]) -> None:
+    if signatures.is_async(predicate):
+        raise DefinitionError("the `approval` predicate is async. Make it a plain function.")
+    try:
+        inspect.signature(predicate).bind({})
+    except TypeError:
+        raise DefinitionError(
+            "the `approval` predicate must take one dict of the arguments, as in"
+            ' `lambda args: args["amount"] > 100`.'
+        ) from None
+    except ValueError:  # A built-in, whose signature cannot be read.
+        return
+
+
+def _requirement(need: object, name: str, schema: dict[str, Any]) -> Requirement:
+    if not isinstance(need, Requires):
+        raise checks.wrong("requires", need, "a list of Requires(...)")
+    if not isinstance(need.tool, Tool | str):
+        raise checks.wrong("Requires.tool", need.tool, "a function under @tool, or a tool's name")
+    other = need.tool.name if isinstance(need.tool, Tool) else need.tool
+    same = checks.texts("Requires.same", need.same)
+    checks.arguments("Requires.same", same, name, schema.get("properties", {}))
+    if isinstance(need.tool, Tool):
+        known = need.tool.spec("").input_schema.get("properties", {})
+        checks.arguments("Requires.same", same, other, known)
+    result = {} if need.result is None else need.result
+    return Requirement(
+        tool=checks.name("Requires.tool", other),
+        same=same,
+        result=json_object(jsonable(result), "`Requires.result`"),
+        max_age=checks.seconds("Requires.max_age", need.max_age),
+    )
