@@ -31,7 +31,7 @@ class Agent:
         instructions: The system prompt.
         tools: Functions under `@tool`, and dicts for the API's server tools.
         model: By default `LONGTURN_MODEL`, or else the default of this release.
-        fallback_models: Models to try, in order, in place of `model`.
+        fallback_models: Models to try, in order, when one refuses.
         effort: How hard the model thinks. A job can override it.
         thinking_display: Whether summaries of the model's thinking are shown.
         boundaries: What the agent must not do, added to the system prompt.

@@ -27,6 +27,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 DEFAULT_RETRIES = 2
+# The names go into every claim, whose identity holds 1,000 characters with its digest.
+IDENTITY_CHARS = 900
 
 
 @dataclass(frozen=True)
@@ -170,8 +172,6 @@ def _spec(input_schema: object, options: Options) -> ToolSpec:
     schema = checked_schema(input_schema, "its arguments")
     if schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf"}:
         raise DefinitionError("its schema must be of type object, with no union at its root.")
-    identity = tuple(sorted(set(checks.texts("identity", options.get("identity", ())))))
-    checks.arguments("identity", identity, name, schema.get("properties", {}))
     effect = checks.choice("effect", options.get("effect", "write"), Effect)
     needs = checks.listed("requires", options.get("requires", ()))
     spec = ToolSpec(
@@ -182,11 +182,21 @@ def _spec(input_schema: object, options: Options) -> ToolSpec:
         effect=effect,
         approval_timeout=checks.seconds("approval_timeout", options.get("approval_timeout")),
         requires=tuple(_requirement(need, name, schema) for need in needs),
-        identity=identity,
+        identity=_identity(options.get("identity", ()), name, schema),
         timeout=checks.seconds("timeout", options.get("timeout")),
         retries=_retries(options.get("retries"), effect),
     )
     return _with_approval(spec, options.get("approval"))
+
+
+def _identity(given: object, name: str, schema: dict[str, Any]) -> tuple[str, ...]:
+    names = tuple(sorted(set(checks.texts("identity", given))))
+    checks.arguments("identity", names, name, schema.get("properties", {}))
+    if len(",".join(names)) > IDENTITY_CHARS:
+        raise checks.wrong(
+            "identity", given, f"names of {IDENTITY_CHARS} characters in all at most"
+        )
+    return names
 
 
 def _retries(retries: int | None, effect: Effect) -> int:
