@@ -1,0 +1,1 @@
+"""The agent-runner: model turns, the results of calls, and every timer."""

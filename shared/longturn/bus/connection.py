@@ -115,7 +115,10 @@ class Bus:
         if live := subscription.live:
             with contextlib.suppress(nats.errors.Error, TimeoutError):
                 async with asyncio.timeout(2):
-                    await (live.drain() if drain and self.connected else live.unsubscribe())
+                    if drain and self.connected:
+                        await live.drain()  # type: ignore[no-untyped-call]
+                    else:
+                        await live.unsubscribe()
 
     async def publish(
         self, subject: str, payload: bytes = b"", reply: str = "", headers: Headers = None

@@ -12,6 +12,7 @@ REJECTED = "longturn.rejected"
 # Between gateways and runners; not public.
 TURN_READY = "longturn.internal.turn-ready"
 WORK_DUE = "longturn.internal.work-due"
+HOLDS_CHANGED = "longturn.internal.holds-changed"
 
 
 def event(job: str, event_type: str) -> str:

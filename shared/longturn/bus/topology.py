@@ -52,7 +52,7 @@ class Topology:
                 **kept,
             },
             subjects.SUBMISSIONS_STREAM: {"subjects": [subjects.SUBMIT], "retention": "workqueue"},
-            # A subject for each call, holding one message: sending a queued call again does nothing.
+            # One subject a call, one message a subject: sending a queued call again does nothing.
             subjects.TOOLS_STREAM: {
                 "subjects": [subjects.call("*", ">")],
                 "retention": "workqueue",

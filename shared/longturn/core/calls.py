@@ -16,6 +16,7 @@ from longturn.core.values import Block, encode
 
 FIX_ARGUMENTS = "Correct the arguments and call it again."
 MEET_REQUIREMENT = "Make that call first, and wait for its result."
+TRY_ANOTHER_WAY = "This did not happen. Try another way, or tell the user."
 MISDELIVERY_WAIT = 0.25
 
 
@@ -78,6 +79,12 @@ def _current(job: Job, call_id: str, dispatch: int) -> Call | None:
     return call if live else None
 
 
+def _in_pool(draft: Draft, call: Call, pool: str) -> bool:
+    """Only the call's own pool may claim or answer it."""
+    spec = draft.definition.tool(call.tool)
+    return pool == (spec.pool if spec else "")
+
+
 def _holds(job: Job, tool: str, identity: str, tree: Tree) -> list[Hold]:
     cleared = {*job.cleared, *tree.cleared}
     return [
@@ -114,7 +121,7 @@ def claim(draft: Draft, claim: ClaimCall) -> None:
     """Decide whether a delivery may start. `granted` reads the answer off the resulting state."""
     call = _current(draft.job, claim.call_id, claim.dispatch)
     spec = draft.definition.tool(call.tool) if call else None
-    if call is None or spec is None or call.stage == "started":
+    if call is None or spec is None or spec.pool != claim.pool or call.stage == "started":
         return
     writes = "write" in (spec.effect, claim.effect)
     holds = _holds(draft.job, call.tool, claim.identity, claim.tree) if writes else []
@@ -147,20 +154,17 @@ def settle(draft: Draft, result: CallEnded) -> None:
     call = _current(draft.job, result.call_id, result.dispatch)
     if call is None:
         return _settle_late(draft, result)
-    if call.claim not in (None, result.claim):
+    if call.claim not in (None, result.claim) or not _in_pool(draft, call, result.pool):
         return None
     if result.outcome == "ok":
         return results.complete(draft, call, result.content, is_error=False, fitted=result.fitted)
     if result.outcome == "error":
-        return results.fail(draft, call, result.error, result.suggestion or _GENERAL_ADVICE)
+        return results.fail(draft, call, result.error, result.suggestion or TRY_ANOTHER_WAY)
     if call.stage == "started":
         return results.declare_uncertain(draft, call, result.error)
     spec = draft.definition.tool(call.tool)
     assert spec is not None, "built-in tools end with ok or error"
     return _settle_unstarted(draft, call, spec, result)
-
-
-_GENERAL_ADVICE = "This did not happen. Try another way, or tell the user."
 
 
 def _settle_unstarted(draft: Draft, call: Call, spec: ToolSpec, result: CallEnded) -> None:

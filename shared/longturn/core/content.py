@@ -88,7 +88,7 @@ def for_replay(reply: list[Block], used_ids: Collection[str], fresh_id: str) -> 
                 block = {**block, "id": f"{fresh_id}_{index}"}
             seen.add(block["id"])
         blocks.append(block)
-    # The API refuses a message that ends in thinking, and allows thinking to be dropped from the end.
+    # The API refuses a message that ends in thinking, and lets thinking be dropped from the end.
     while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
         blocks.pop()
     return blocks

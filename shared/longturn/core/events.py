@@ -320,7 +320,7 @@ class ContextCompacted(Base, frozen=True, kw_only=True, tag="context.compacted")
 
 
 class ContextTrimmed(Base, frozen=True, kw_only=True, tag="context.trimmed"):
-    """The API refused the newest messages. Their media, and any text past `chars`, become `note`."""
+    """The API refused the newest messages. Their media, and text past `chars`, become `note`."""
 
     note: str
     chars: int | None = None

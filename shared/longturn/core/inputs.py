@@ -94,6 +94,7 @@ class TurnLost(Base, frozen=True, kw_only=True):
 
 
 class ClaimCall(Base, frozen=True, kw_only=True):
+    pool: str
     call_id: str
     dispatch: int
     claim: str
@@ -104,6 +105,7 @@ class ClaimCall(Base, frozen=True, kw_only=True):
 
 
 class CallEnded(Base, frozen=True, kw_only=True):
+    pool: str  # empty for a built-in tool
     call_id: str
     dispatch: int
     claim: str

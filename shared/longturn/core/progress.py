@@ -43,8 +43,8 @@ def _activity(job: Job) -> tuple[str, float]:
     if job.ending:
         return job.ending, job.updated_at
     if job.turn.runner:
-        doing = "summarizing its context" if job.turn.compacting else "thinking"
-        return f"{doing} (turn {job.turns + 1})", job.turn.since
+        verb = "summarizing its context" if job.turn.compacting else "thinking"
+        return f"{verb} (turn {job.turns + 1})", job.turn.since
     if not job.calls:
         return f"waiting to start turn {job.turns + 1}", job.turn.since or job.updated_at
     verbs = {"approval": "waiting for approval of", "question": "waiting for an answer to"}

@@ -1,7 +1,6 @@
 """Load, decide, commit, then publish: the one way in which a job changes."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,8 +18,6 @@ from longturn.engine.dispatch import Dispatcher
 from longturn.service.cache import Cache
 from longturn.store import Store
 from longturn.store.commits import Commit
-
-log = logging.getLogger(__name__)
 
 DECODED_OVERHEAD = 2_000  # roughly what a state takes in memory beyond its encoded size
 
@@ -47,6 +44,7 @@ class Engine:
         self.dispatcher = dispatcher
         self.listeners: list[Callable[[Change], None]] = []
         self._clock = clock
+        self._caching = cache_bytes > 0
         self._states: Cache[Job] = Cache(cache_bytes)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -57,6 +55,8 @@ class Engine:
         job = await self.store.jobs.load(job_id)
         if job is None or nonce not in (None, job.nonce):
             raise NoSuchJob(job_id)
+        if self._caching:
+            self._remember(job, len(encode(job)))
         return job
 
     async def recent(self, job_id: str, nonce: str | None = None) -> Job:
@@ -93,7 +93,12 @@ class Engine:
                     return decision
                 # Another process has moved the job on, or may have.
                 cached = None
-                self._states.drop(job_id)
+
+    def _remember(self, job: Job, size: int) -> None:
+        if job.status in ("queued", "running"):
+            self._states.put(job.id, job, size + DECODED_OVERHEAD)
+        else:
+            self._states.drop(job.id)
 
     def _cached(self, job_id: str, nonce: str | None) -> Job | None:
         job = self._states.get(job_id)
@@ -106,10 +111,7 @@ class Engine:
         commit = Commit(job, encode(job), lines, added, decision.removed)
         if not await self.store.commit(commit):
             return False
-        if job.status == "running":
-            self._states.put(job.id, job, len(commit.state) + DECODED_OVERHEAD)
-        else:
-            self._states.drop(job.id)
+        self._remember(job, len(commit.state))
         for listener in self.listeners:
             listener(change)
         numbered = enumerate(lines, job.seq - len(lines) + 1)

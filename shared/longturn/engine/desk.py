@@ -1,6 +1,7 @@
 """Answers executors' requests: joins their parts, decodes them, and sets aside the malformed."""
 
-import logging
+import asyncio
+import contextlib
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -19,11 +20,10 @@ from longturn.engine.backend import Backend
 from longturn.service.errors import Unavailable
 from longturn.service.tasks import Tasks
 
-log = logging.getLogger(__name__)
-
 M = TypeVar("M")
 
 QUEUE_GROUP = "longturn"
+CLOSE_SECONDS = 2.0
 # A result of the largest size may double when it is escaped for JSON.
 MOST_PARTS = 2 * limits.RESULT_BYTES // limits.BUS_MESSAGE_BYTES + 8
 
@@ -66,7 +66,9 @@ class Desk:
         """Stop listening, and answer what has already arrived."""
         for subscription in self._subscriptions:
             await self._backend.bus.unsubscribe(subscription, drain=True)
-        await self._answering.finished()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._answering.finished(), CLOSE_SECONDS)
+        await self._answering.cancel()
 
     async def _listen(
         self, verb: str, answer: Callable[[str, Msg], Awaitable[Reply]], queue: str

@@ -58,7 +58,8 @@ class Dispatcher:
         ready = [w for w in decision.added if not w.holder and w.not_before <= job.updated_at]
         for work in ready:
             if work.kind == "call":
-                await self._bus.publish(*_call(job, definition, job.calls[work.key], False))
+                call = _call(job, definition, job.calls[work.key], resent=False)
+                await self._bus.publish(call.subject, call.payload)
         await self.publish_events(job.id, job.nonce, entries)
         kinds = {work.kind for work in ready}
         if "turn" in kinds:
@@ -87,7 +88,7 @@ class Dispatcher:
         await self._bus.store(messages, lambda: self._published.append(row))
 
     async def resend_call(self, row: Row, job: Job, definition: Definition) -> None:
-        message = _call(job, definition, job.calls[row.key], True)
+        message = _call(job, definition, job.calls[row.key], resent=True)
         await self._bus.store([message], lambda: self._queued.append(row))
 
     async def settle(self) -> None:

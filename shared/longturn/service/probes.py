@@ -20,8 +20,6 @@ Check = Callable[[], Awaitable[None]]
 class Probes:
     """A service's metrics and its readiness. A check raises `Unavailable` to say "not ready"."""
 
-    content_type = CONTENT_TYPE_PLAIN_0_0_4
-
     def __init__(self, stop: asyncio.Event) -> None:
         self.registry = CollectorRegistry()
         self.checks: list[Check] = []
@@ -48,13 +46,10 @@ class Probes:
 
         return [found for found in await asyncio.gather(*map(failure, checks)) if found]
 
-    @contextlib.asynccontextmanager
-    async def served(self, listener: socket.socket | None) -> AsyncIterator[None]:
-        """Answer on `listener`, for a service that has no other HTTP. None serves nothing."""
-
+    def routes(self) -> list[web.RouteDef]:
         async def metrics(_: web.Request) -> web.Response:
             body = await self.metrics()
-            return web.Response(body=body, headers={"Content-Type": self.content_type})
+            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
         async def healthz(_: web.Request) -> web.Response:
             return web.json_response({"alive": True})
@@ -63,8 +58,13 @@ class Probes:
             status, body = await self.readiness()
             return web.json_response(body, status=status)
 
+        return [web.get(f"/{route.__name__}", route) for route in (metrics, healthz, readyz)]
+
+    @contextlib.asynccontextmanager
+    async def served(self, listener: socket.socket | None) -> AsyncIterator[None]:
+        """Answer on `listener`, for a service that has no other HTTP. None serves nothing."""
         app = web.Application()
-        app.add_routes(web.get(f"/{route.__name__}", route) for route in (metrics, healthz, readyz))
+        app.add_routes(self.routes())
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:

@@ -66,5 +66,9 @@ class Settings(Environment):
 
     @property
     def beat_seconds(self) -> float:
-        """Between heartbeats: often enough to miss two in a lease, and to show life to viewers."""
-        return min(self.lease_seconds / 4, 3.0)
+        return beat_seconds(self.lease_seconds)
+
+
+def beat_seconds(lease_seconds: float) -> float:
+    """Between heartbeats: often enough to miss two in a lease, and to show life to viewers."""
+    return min(lease_seconds / 4, 3.0)

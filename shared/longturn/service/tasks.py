@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self, TypeVar
 
-from longturn.service.errors import Unavailable
+from longturn.service.errors import Misconfigured, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +82,16 @@ async def happens(event: asyncio.Event, within: float | None) -> bool:
     return event.is_set()
 
 
+async def together(*work: Coroutine[Any, Any, None]) -> None:
+    """Run all to their end. The first to fail cancels the rest, and its error is raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for each in work:
+                group.create_task(each)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
 async def persistently(attempt: Callable[[], Awaitable[T]]) -> T:
     """Repeat `attempt` until no dependency is in its way."""
     while True:
@@ -101,6 +111,6 @@ async def _repeat(seconds: float, duty: Callable[[], Awaitable[None]], wake: Ala
 
 
 def _report(error: BaseException) -> None:
-    # The store and the bus each log an outage once, when it begins.
-    if not isinstance(error, Unavailable):
+    # An outage is logged once, where it is met; a service that is misconfigured ends, saying why.
+    if not isinstance(error, Unavailable | Misconfigured):
         log.error("task_failed", exc_info=error)

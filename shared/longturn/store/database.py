@@ -1,6 +1,7 @@
 """Connections to Postgres. Every transaction is one statement, so none is ever left open."""
 
 import asyncio
+import contextlib
 import importlib
 import logging
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import asyncpg
 
 from longturn.service.errors import Misconfigured, Unavailable
+from longturn.service.tasks import happens
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +82,13 @@ class Database:
             if version < SCHEMA_VERSION:
                 await self._migrate()
             self._prepared = True
+
+    async def usable_until(self, stop: asyncio.Event) -> None:
+        """Wait for `stop`, but raise as soon as it is known that this database cannot be used."""
+        while not stop.is_set():
+            with contextlib.suppress(Unavailable):
+                await self.prepare()
+            await happens(stop, within=None if self._prepared else 0.5)
 
     def close(self) -> None:
         while self._idle:

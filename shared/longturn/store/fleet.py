@@ -74,7 +74,7 @@ class Fleet:
 
     async def agents(self) -> dict[str, str]:
         query = "SELECT name, definition FROM longturn.agents ORDER BY name"
-        return {name: digest for name, digest in await self._database.fetch(query)}
+        return {row["name"]: row["definition"] for row in await self._database.fetch(query)}
 
     async def pools(self) -> list[str]:
         return [row[0] for row in await self._database.fetch("SELECT name FROM longturn.pools")]
@@ -130,8 +130,8 @@ class Fleet:
 
     async def holds(self) -> dict[str, ModelHold]:
         rows = await self._database.fetch(
-            "SELECT model, kind, detail, date_part('epoch', since), date_part('epoch', until - now())"
-            " FROM longturn.model_holds"
+            "SELECT model, kind, detail, date_part('epoch', since),"
+            " date_part('epoch', until - now()) FROM longturn.model_holds"
         )
         return {model: ModelHold(*hold) for model, *hold in rows}
 
@@ -160,13 +160,14 @@ class Fleet:
 
     async def take_parts(self, pool: str, upload: str) -> dict[int, bytes]:
         query = "DELETE FROM longturn.parts WHERE pool = $1 AND upload = $2 RETURNING number, data"
-        return {n: data for n, data in await self._database.fetch(query, pool, upload, timeout=60)}
+        rows = await self._database.fetch(query, pool, upload, timeout=60)
+        return {row["number"]: row["data"] for row in rows}
 
     async def forget_the_dead(self) -> None:
         await self._database.fetch(
             """
-            WITH workers AS (DELETE FROM longturn.workers WHERE alive_until < now() - interval '1h'),
-                holds AS (DELETE FROM longturn.model_holds WHERE until < now() - interval '1h')
+            WITH dead AS (DELETE FROM longturn.workers WHERE alive_until < now() - interval '1h'),
+                over AS (DELETE FROM longturn.model_holds WHERE until < now() - interval '1h')
             DELETE FROM longturn.parts WHERE at < now() - interval '1h'
             """
         )

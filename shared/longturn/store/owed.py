@@ -122,6 +122,14 @@ class Owed:
         rows = await self._database.fetch(_TAKE_DUE, list(kinds), leases, limit, retry_in)
         return [Row(*row) for row in rows]
 
+    async def any_lease_lapsed(self) -> bool:
+        return bool(
+            await self._database.fetch(
+                "SELECT FROM longturn.work WHERE kind IN ('turn', 'call') AND due <= now()"
+                " AND holder IS NOT NULL LIMIT 1"
+            )
+        )
+
     async def take_turns(self, limit: int, closed: Collection[str], retry_in: float) -> list[Row]:
         """The next turns in line, except those of `closed` models."""
         rows = await self._database.fetch(_TAKE_TURNS, limit, list(closed), retry_in)
@@ -130,7 +138,7 @@ class Owed:
     async def renew(
         self, leases: Sequence[Lease], pool: str, seconds: float, timeout: float = TIMEOUT_SECONDS
     ) -> set[Lease]:
-        """Extend leases on calls of `pool`, or on turns if it is empty. Returns those still held."""
+        """Extend leases on calls of `pool`, or on turns if it is empty. Returns those held."""
         if not leases:
             return set()
         columns = _columns(leases, 4)

@@ -1,0 +1,72 @@
+"""What viewers get between events: deltas, heartbeats, and the text so far. None is stored."""
+
+import asyncio
+from collections.abc import Mapping
+
+import msgspec
+from nats.aio.msg import Msg
+
+from longturn.bus import subjects
+from longturn.bus.messages import Pulse, Snapshot, SnapshotRequest
+from longturn.core import progress
+from longturn.core.state import Job
+from longturn.core.values import encode
+from longturn.engine.backend import Backend
+from longturn.service.tasks import Alarm
+from longturn_agent_runner.attempt import Attempt
+
+COALESCE_SECONDS = 0.1
+FREEZE_SECONDS = 2.0
+
+
+async def pulse(backend: Backend, job: Job) -> None:
+    now = progress.progress(job, backend.engine.now(), (), waiting_below=False)
+    beat = Pulse(
+        job=job.id,
+        status=job.status,
+        activity=now.activity,
+        activity_seconds=now.activity_seconds,
+        elapsed_seconds=now.elapsed_seconds,
+        effort=job.effort,
+    )
+    await backend.bus.publish(subjects.live(job.id), encode(beat))
+
+
+class Live:
+    def __init__(self, backend: Backend, held: Mapping[str, Attempt]) -> None:
+        self._backend = backend
+        self._held = held
+        self._clock = asyncio.get_running_loop().time
+        self._busy = Alarm()
+
+    def wake(self) -> None:
+        self._busy.ring()
+
+    async def run(self) -> None:
+        """One timer for all turns, so that their deltas leave in one write."""
+        while True:
+            if not self._held:
+                await self._busy.wait(3600)
+            await asyncio.sleep(COALESCE_SECONDS)
+            now = self._clock()
+            for attempt in list(self._held.values()):
+                if attempt.frozen_until < now:
+                    await self.flush(attempt)
+
+    async def flush(self, attempt: Attempt) -> None:
+        for delta in list(attempt.fresh_deltas()):
+            await self._backend.bus.publish(subjects.live(delta.job), encode(delta))
+
+    async def pulse_all(self) -> None:
+        for attempt in list(self._held.values()):
+            await pulse(self._backend, attempt.job)
+
+    async def on_snapshot_request(self, message: Msg) -> None:
+        asked = msgspec.json.decode(message.data, type=SnapshotRequest)
+        snapshot = Snapshot()
+        if attempt := self._held.get(asked.job):
+            snapshot = attempt.snapshot(for_the_log=asked.freeze)
+            if asked.freeze:
+                # The turn is about to be cut short, and viewers must not see more than is stored.
+                attempt.frozen_until = self._clock() + FREEZE_SECONDS
+        await self._backend.bus.respond(message, encode(snapshot))

@@ -1,0 +1,101 @@
+"""Sends one request through the official client, and streams its reply. It never retries."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+
+import anthropic
+import httpx2
+
+from longturn.core.events import Failure
+from longturn.service.errors import Misconfigured
+from longturn_agent_runner import faults
+from longturn_agent_runner.faults import Fault
+from longturn_agent_runner.reply import BrokenStream, Reply
+from longturn_agent_runner.request import Request
+
+CONNECT_SECONDS = 10.0
+
+Headers = Mapping[str, str]
+
+
+class Model:
+    def __init__(
+        self, stall_seconds: float, streams: int, api_key: str | None, base_url: str | None
+    ) -> None:
+        if not (api_key or os.getenv("ANTHROPIC_API_KEY") or os.getenv("ANTHROPIC_AUTH_TOKEN")):
+            raise Misconfigured(
+                "ANTHROPIC_API_KEY is not set. Set it; or, to try longturn with a simulated model,"
+                " run `longturn dev`."
+            )
+        self._stall_seconds = stall_seconds
+        pool = httpx2.Limits(max_connections=streams + 8, max_keepalive_connections=streams)
+        self._client = anthropic.AsyncAnthropic(
+            api_key=api_key,
+            base_url=base_url,
+            max_retries=0,
+            # Any byte, a ping included, restarts the time allowed for a read.
+            timeout=httpx2.Timeout(stall_seconds, connect=CONNECT_SECONDS),
+            http_client=anthropic.DefaultAioHttpClient(limits=pool),
+        )
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def stream(
+        self, request: Request, reply: Reply, on_headers: Callable[[int, Headers], None]
+    ) -> Fault | None:
+        """Feed `reply` up to its `message_stop`, or say why that was not reached."""
+        headers: Headers = {}
+        try:
+            async with asyncio.timeout(request.time_limit):
+                response = await self._post(request)
+                try:
+                    headers = response.headers
+                    on_headers(response.status_code, headers)
+                    async for chunk in response.aiter_bytes():
+                        reply.feed(chunk)
+                finally:
+                    await response.aclose()
+            code, message = "stream_cut", "The stream ended before its message_stop."
+        except anthropic.APIStatusError as error:
+            on_headers(error.status_code, error.response.headers)
+            return _refused(error)
+        except BrokenStream as error:
+            if error.error:
+                return faults.of_error(None, error.error, headers, billed=bool(reply.blocks))
+            code, message = "malformed_reply", str(error)
+        except (anthropic.APITimeoutError, httpx2.TimeoutException) as error:
+            if isinstance(error.__cause__, httpx2.ConnectTimeout):
+                return _unreachable(error)
+            code, message = "stalled", f"The API was silent for {self._stall_seconds:g} seconds."
+        except TimeoutError:
+            code, message = "time_limit", f"The turn took over {request.time_limit:.0f} seconds."
+        except (anthropic.APIConnectionError, httpx2.HTTPError, OSError) as error:
+            if not headers:
+                return _unreachable(error)
+            code, message = "stream_cut", "The connection broke in mid-stream."
+        # Trouble after `message_stop` does not undo a whole reply.
+        failure = Failure(code, message, headers.get("request-id"))
+        return None if reply.complete else Fault("retry", failure)
+
+    async def _post(self, request: Request) -> httpx2.Response:
+        betas = {"anthropic-beta": ",".join(request.betas)} if request.betas else {}
+        return await self._client.post(
+            "/v1/messages",
+            cast_to=httpx2.Response,
+            stream=True,
+            content=request.body,
+            options={"headers": betas},
+        )
+
+
+def _refused(error: anthropic.APIStatusError) -> Fault:
+    described = error.body.get("error") if isinstance(error.body, dict) else None
+    details = described if isinstance(described, dict) else {}
+    return faults.of_error(error.status_code, details, error.response.headers, billed=False)
+
+
+def _unreachable(error: Exception) -> Fault:
+    cause = type(error.__cause__ or error).__name__
+    return Fault("wait", Failure("connection_error", f"The API cannot be reached ({cause})."))

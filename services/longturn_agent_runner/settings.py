@@ -1,0 +1,12 @@
+"""The settings that only the runner reads."""
+
+from pydantic import Field
+
+from longturn.service.settings import Environment
+
+
+class RunnerSettings(Environment):
+    stall_seconds: float = Field(default=300, gt=0)
+    compact_at_tokens: int = Field(default=400_000, ge=1_000)
+    cache_megabytes: int = Field(default=128, ge=1)
+    retention_days: float | None = Field(default=None, gt=0)

@@ -1,0 +1,61 @@
+"""Runs the gateway."""
+
+import asyncio
+import socket
+
+from aiohttp import web
+
+from longturn.engine.backend import open_backend
+from longturn.engine.desk import Desk
+from longturn.service.errors import Misconfigured
+from longturn.service.probes import Probes
+from longturn.service.settings import Settings
+from longturn.service.tasks import Tasks
+from longturn_gateway import app
+from longturn_gateway.access import is_loopback
+from longturn_gateway.context import Gateway
+from longturn_gateway.intake import Intake
+from longturn_gateway.settings import GatewaySettings
+
+REQUEST_GRACE_SECONDS = 15.0
+
+
+async def serve(
+    settings: Settings,
+    stop: asyncio.Event,
+    listener: socket.socket,
+    own: GatewaySettings | None = None,
+) -> None:
+    """Serve until `stop` is set, and then finish the requests in hand."""
+    own = own or GatewaySettings.load()
+    host = listener.getsockname()[0]
+    if own.open and not is_loopback(host):
+        raise Misconfigured(
+            f"Refusing to serve {host} with no token, since anyone there could approve calls."
+            " Set LONGTURN_TOKEN, or use --host 127.0.0.1."
+        )
+    probes = Probes(stop)
+    async with open_backend(settings, "gateway", probes) as backend, Tasks() as tasks:
+        gateway = Gateway(backend, own, stop)
+        desk, intake = Desk(backend), Intake(backend, gateway.submitter)
+        await gateway.start()
+        await desk.open()
+        tasks.spawn(intake.queue.run())
+        server = web.AppRunner(
+            app.build(gateway, probes),
+            access_log=None,
+            shutdown_timeout=min(settings.grace_seconds, REQUEST_GRACE_SECONDS),
+        )
+        await server.setup()
+        try:
+            # So that a request is not refused only because it came a moment before the connection.
+            await backend.bus.until_connected(1.0)
+            await web.SockSite(server, listener).start()
+            await backend.store.database.usable_until(stop)
+            await tasks.cancel()
+            await intake.queue.handlers.finished()
+        finally:
+            gateway.wake_all()
+            await server.cleanup()
+            await intake.queue.handlers.cancel()
+            await desk.close()

@@ -1,0 +1,85 @@
+"""Starts a job, whether its request came over HTTP or on the bus."""
+
+import difflib
+import re
+
+from longturn.core.definition import Definition
+from longturn.core.events import JobSubmitted
+from longturn.core.state import Job
+from longturn.core.values import digest
+from longturn.engine import media
+from longturn.engine.backend import Backend
+from longturn.service import ids
+from longturn_gateway import targets
+from longturn_gateway.bodies import Submission
+from longturn_gateway.problems import Refused
+from longturn_gateway.settings import GatewaySettings
+
+_TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Submitter:
+    def __init__(self, backend: Backend, settings: GatewaySettings) -> None:
+        self._backend = backend
+        self._settings = settings
+
+    async def submit(
+        self, job_id: str, body: Submission, by: str | None, traceparent: str | None
+    ) -> tuple[Job, bool]:
+        """The job, and whether it is new. The same id and body again make no second one."""
+        backend = self._backend
+        await targets.check(backend, self._settings, body.notify or [])
+        key = await backend.store.fleet.agent(body.agent)
+        if key is None:
+            raise await self._unknown(body.agent)
+        definition = await backend.store.fleet.definition(key)
+        agent = definition.agent
+        request = JobSubmitted(
+            agent=body.agent,
+            input=body.input,
+            model=agent.model or backend.settings.model,
+            effort=body.effort or agent.effort,
+            max_turns=body.max_turns or agent.max_turns,
+            budget_usd=body.budget_usd or agent.budget_usd,
+            metadata=body.metadata or {},
+            notify=tuple(dict.fromkeys(body.notify or ())),
+            check_in_seconds=body.check_in_seconds,
+            by=by,
+            definition=key,
+            nonce=ids.token(),
+            request_digest=digest(body.model_dump(exclude={"id"}, exclude_none=True)),
+            traceparent=traceparent if _TRACEPARENT.fullmatch(traceparent or "") else None,
+        )
+        if request.budget_usd:
+            await self.require_prices(definition, request.model)
+        fitted = await media.fit(body.input, show_files=True)
+        while True:
+            if job := await backend.engine.submit(job_id, request, fitted):
+                return job, True
+            if job := await backend.store.jobs.load(job_id):
+                break
+        if job.request_digest != request.request_digest:
+            detail = f"A job with the id {job_id} exists, and was submitted with another body."
+            raise Refused(409, "id_in_use", detail, "id")
+        return job, False
+
+    async def require_prices(self, definition: Definition, model: str) -> None:
+        """A budget means nothing unless every model that the job may use has a price."""
+        for name in (model, *definition.agent.fallback_models):
+            if self._backend.prices.of(name) is None:
+                detail = f"budget_usd: {name} has no price. Add one to the file LONGTURN_PRICES."
+                raise Refused(422, "no_price", detail, "budget_usd")
+        for key in definition.subagents.values():
+            child = await self._backend.store.fleet.definition(key)
+            await self.require_prices(child, child.agent.model or model)
+
+    async def _unknown(self, agent: str) -> Refused:
+        known = list(await self._backend.store.fleet.agents())
+        if close := difflib.get_close_matches(agent, known, n=1):
+            advice = f"Did you mean {close[0]}?"
+        else:
+            advice = "Start an executor that declares it: `longturn executor APP`."
+            advice += f" There are: {', '.join(known[:20])}." if known else ""
+        return Refused(
+            404, "agent_not_found", f"agent: no agent is named {agent}. {advice}", "agent"
+        )

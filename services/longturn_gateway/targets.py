@@ -1,0 +1,38 @@
+"""Which targets a job may name in `notify`."""
+
+import re
+from fnmatch import fnmatchcase
+
+from yarl import URL
+
+from longturn.core import limits
+from longturn.engine.backend import Backend
+from longturn_gateway.access import is_loopback
+from longturn_gateway.problems import Refused
+from longturn_gateway.settings import GatewaySettings
+
+
+async def check(backend: Backend, settings: GatewaySettings, targets: list[str]) -> None:
+    for index, target in enumerate(targets):
+        if not re.fullmatch(limits.NAME_PATTERN, target):
+            _check_url(settings, f"notify.{index}", target)
+
+
+def _check_url(settings: GatewaySettings, field: str, target: str) -> None:
+    try:
+        # Parsed as the notifier's HTTP client parses it, so both see the same host.
+        url = URL(target)
+        host, port = url.host, url.port
+    except ValueError:
+        raise Refused.invalid(field, "is not a valid URL") from None
+    if url.scheme not in ("http", "https") or not host or not re.fullmatch(r"[!-~]+", target):
+        raise Refused.invalid(field, "must be an http(s) URL, or the name of a configured target")
+    if url.user or url.password:
+        raise Refused.invalid(field, "must hold no credentials; configure a named target instead")
+    if settings.notify_allow is None:
+        allowed = settings.open and is_loopback(host)
+    else:
+        patterns = settings.notify_allow.lower().replace(",", " ").split()
+        allowed = any(fnmatchcase(name, p) for p in patterns for name in (host, f"{host}:{port}"))
+    if not allowed:
+        raise Refused.invalid(field, f"the host {host} is not in LONGTURN_NOTIFY_ALLOW")

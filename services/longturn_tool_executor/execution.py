@@ -1,0 +1,169 @@
+"""One delivery of a call: check, claim, run, report, and only then acknowledge."""
+
+import asyncio
+import logging
+import threading
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
+
+from longturn.bus.messages import CallMessage, Claim, Delivered, ProgressReport, Result
+from longturn.bus.queue import Delivery
+from longturn.core import limits
+from longturn.core.definition import ToolSpec
+from longturn.core.values import decode, repair_text
+from longturn.declare.context import ToolContext
+from longturn.declare.tools import Tool
+from longturn.service import ids
+from longturn_tool_executor.invocation import Ending, Invocation
+from longturn_tool_executor.line import Line, Stale
+from longturn_tool_executor.threads import Running, Threads
+
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 0.1  # reports in between are dropped in favour of the latest
+
+
+class Served(NamedTuple):
+    tool: Tool
+    spec: ToolSpec
+
+
+class Execution:
+    def __init__(
+        self, delivery: Delivery, call: CallMessage, line: Line, threads: Threads, executor: str
+    ) -> None:
+        self.delivery = delivery
+        self.call = call
+        self.delivered = Delivered(
+            job=call.job,
+            nonce=call.nonce,
+            call_id=call.call_id,
+            dispatch=call.dispatch,
+            claim=ids.token(20),
+        )
+        self.leased = False  # heartbeats speak for it
+        self.outcome = "stale"
+        self._line = line
+        self._threads = threads
+        self._executor = executor
+        self._loop = asyncio.get_running_loop()
+        self._cancelled = threading.Event()
+        self._stopped: asyncio.Future[None] = self._loop.create_future()
+        self._running: Running[Ending] | None = None
+        self._writes = False
+        self._progress: str | None = None
+        self._reporter: asyncio.Task[None] | None = None
+
+    def stop(self, *, interrupt: bool) -> None:
+        """Nobody waits for this any more. A write that merely lost its lease is left to finish."""
+        self._cancelled.set()
+        if not self._stopped.done():
+            self._stopped.set_result(None)
+        if self._running and (interrupt or not self._writes):
+            self._running.interrupt()
+
+    async def perform(self, served: Served | None, lease_seconds: float) -> None:
+        call = self.call
+        if served is None:
+            error = f"{call.tool} is not among the tools of the executors that are running."
+            return await self._report(Ending("unavailable", error=error))
+        try:
+            given = (
+                decode(await self._line.fetch(self.delivered)) if call.input is None else call.input
+            )
+        except Stale:
+            return await self.delivery.ack()
+        invocation = Invocation(served.tool, call, given, self._context())
+        self._writes = served.spec.effect == "write"
+        unguarded = served.spec.effect == "read" and not served.spec.requires
+        if call.must_claim or self.delivery.deliveries > 1 or not unguarded:
+            if ending := await self._threads.call(invocation.check).done:
+                return await self._report(ending, invocation.identity)
+            claim = Claim(
+                **asdict(self.delivered),
+                effect=served.spec.effect,
+                identity=invocation.identity,
+                requires=served.spec.requires,
+            )
+            status = (await self._line.ask("claim", claim)).status
+            if status == "held":
+                # It stays queued while it runs elsewhere, so that autoscalers still count it.
+                return await self.delivery.give_back(lease_seconds)
+            if status != "ok":
+                return await self.delivery.ack()
+        return await self._run(served, invocation)
+
+    async def _run(self, served: Served, invocation: Invocation) -> None:
+        self.leased = True
+        if served.tool.is_async:
+            self._running = self._threads.await_(invocation.run_async)
+        else:
+            self._running = self._threads.call(invocation.run)
+        done = self._running.done
+        timeout = min(filter(None, (served.spec.timeout, self.call.timeout)), default=None)
+        either: list[asyncio.Future[Any]] = [done, self._stopped]
+        await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        if done.done():
+            return await self._report(done.result(), invocation.identity)
+        if self._stopped.done():
+            self.leased, self.outcome = False, "stopped"
+            await self.delivery.ack()
+        else:
+            self.stop(interrupt=True)
+            await self._report(Ending("timeout", error=f"it timed out after {timeout:g} seconds."))
+        # A thread cannot be killed, so it keeps its slot. If it does answer, the model is told.
+        late = await done
+        if served.spec.effect != "read" and late.outcome in ("ok", "error"):
+            await self._offer(late)
+        return None
+
+    async def _report(self, ending: Ending, identity: str = "") -> None:
+        self.outcome = ending.outcome
+        await self._offer(ending, identity)
+        self.leased = False
+        await self.delivery.ack()
+
+    async def _offer(self, ending: Ending, identity: str = "") -> None:
+        result = Result(
+            **asdict(self.delivered), **ending._asdict(), executor=self._executor, identity=identity
+        )
+        reply = await self._line.ask("result", result)
+        if reply.status == "invalid":
+            about = {"job": self.call.job, "call_id": self.call.call_id}
+            log.error("result_refused", extra=about)
+
+    def _context(self) -> ToolContext:
+        call = self.call
+        return ToolContext(
+            job_id=call.job,
+            call_id=call.call_id,
+            idempotency_key=call.idempotency_key,
+            attempt=call.attempt,
+            metadata=call.metadata,
+            files=call.files,
+            cancelled=self._cancelled,
+            report=self._note_progress,
+            fetch=self._fetch_file,
+        )
+
+    def _fetch_file(self, name: str) -> bytes:
+        return asyncio.run_coroutine_threadsafe(
+            self._line.fetch(self.delivered, name), self._loop
+        ).result()
+
+    def _note_progress(self, text: str) -> None:
+        """Called in the tool's thread."""
+        waiting, self._progress = self._progress is not None, text
+        if not waiting and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._start_reporting)
+
+    def _start_reporting(self) -> None:
+        if self._reporter is None or self._reporter.done():
+            self._reporter = asyncio.create_task(self._send_progress())
+
+    async def _send_progress(self) -> None:
+        while self._progress is not None:
+            text, self._progress = repair_text(self._progress[: limits.ERROR_CHARS]), None
+            await self._line.tell("progress", ProgressReport(**asdict(self.delivered), text=text))
+            await asyncio.sleep(PROGRESS_SECONDS)

@@ -1,0 +1,196 @@
+"""Serves one pool: registers, takes as many calls as it has free slots, and keeps their leases."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+from nats.aio.msg import Msg
+
+from longturn.bus import subjects
+from longturn.bus.connection import Bus
+from longturn.bus.messages import (
+    CallMessage,
+    CancelCall,
+    Heartbeat,
+    Registration,
+    Reply,
+    ServedTool,
+    call_key,
+)
+from longturn.bus.queue import Delivery, Queue
+from longturn.bus.rejections import Rejections
+from longturn.core.definition import AgentSpec
+from longturn.service.errors import Misconfigured, Unavailable
+from longturn.service.settings import beat_seconds
+from longturn.service.tasks import Alarm, Tasks
+from longturn_tool_executor.execution import Execution, Served
+from longturn_tool_executor.line import Line
+from longturn_tool_executor.threads import Threads
+
+log = logging.getLogger(__name__)
+
+_decode_call = msgspec.json.Decoder(CallMessage).decode
+
+
+@dataclass(frozen=True)
+class Executor:
+    """What all the pools of one process share."""
+
+    name: str
+    started_at: float  # on the event loop's clock
+    agents: tuple[AgentSpec, ...]
+    slots: int
+    threads: Threads
+    rejections: Rejections
+
+
+class Pool:
+    def __init__(
+        self,
+        executor: Executor,
+        bus: Bus,
+        name: str,
+        tools: Mapping[tuple[str, str], Served],
+        lease_seconds: float,
+    ) -> None:
+        self.name = name
+        self._executor = executor
+        self._bus = bus
+        self._tools = tools  # by agent and tool name
+        self._lease = lease_seconds  # until a runner says what it really is
+        self._slots = executor.slots
+        self._line = Line(bus, name)
+        self._queue = Queue(bus, subjects.TOOLS_STREAM, name, executor.slots, self._take)
+        self._executions: dict[str, Execution] = {}
+        self._registered = False
+        self._unregistered = Alarm()
+        self._beat_now = Alarm()
+        bus.on_connect.append(self._beat_now.ring)
+
+    async def ready(self) -> None:
+        await self._bus.ping()
+        if not self._registered:
+            raise Unavailable(
+                "Registration", f"no gateway or runner has heard the pool {self.name}"
+            )
+
+    async def run(self, stop: asyncio.Event, grace: float) -> None:
+        async with Tasks() as duties, self._queue.handlers:
+            await self._bus.subscribe(subjects.cancel(self.name), self._on_cancel)
+            taking = duties.spawn(self._queue.run())
+            duties.spawn(self._keep_beating())
+            duties.spawn(self._keep_deliveries())
+            stopping = asyncio.ensure_future(stop.wait())
+            registering = asyncio.ensure_future(self._stay_registered())
+            try:
+                await asyncio.wait([stopping, registering], return_when=asyncio.FIRST_COMPLETED)
+                if registering.done():
+                    registering.result()
+            finally:
+                stopping.cancel()
+                registering.cancel()
+            taking.cancel()
+            await asyncio.wait([taking])
+            await self._drain(grace)
+
+    async def _drain(self, grace: float) -> None:
+        self._slots = 0
+        with contextlib.suppress(Unavailable):
+            await self._beat()
+        try:
+            await asyncio.wait_for(self._queue.handlers.finished(), grace)
+        except TimeoutError:
+            log.warning(
+                "calls_abandoned", extra={"pool": self.name, "count": len(self._executions)}
+            )
+            for execution in self._executions.values():
+                execution.stop(interrupt=True)
+
+    async def _take(self, delivery: Delivery) -> None:
+        try:
+            call = _decode_call(delivery.data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            rejections = self._executor.rejections
+            await rejections.set_aside(self._bus, delivery.subject, delivery.data, str(error))
+            return await delivery.ack()
+        if running := self._executions.get(call.key):
+            # NATS restarted or lost patience. From now on this is the delivery to keep and to ack.
+            running.delivery = delivery
+            return None
+        execution = Execution(
+            delivery, call, self._line, self._executor.threads, self._executor.name
+        )
+        self._executions[call.key] = execution
+        try:
+            return await execution.perform(self._tools.get((call.agent, call.tool)), self._lease)
+        finally:
+            del self._executions[call.key]
+
+    async def _on_cancel(self, message: Msg) -> None:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+            cancel = msgspec.json.decode(message.data, type=CancelCall)
+            key = call_key(cancel.nonce, cancel.call_id, cancel.dispatch)
+            if execution := self._executions.get(key):
+                execution.stop(interrupt=True)
+
+    async def _stay_registered(self) -> None:
+        executor, clock = self._executor, asyncio.get_running_loop().time
+        tools = tuple(
+            ServedTool(name=name, agent=agent, input_schema=served.spec.input_schema)
+            for (agent, name), served in self._tools.items()
+        )
+        while True:
+            await self._bus.until_connected()
+            registration = Registration(
+                executor=executor.name,
+                uptime=clock() - executor.started_at,
+                slots=self._slots,
+                tools=tools,
+                agents=executor.agents,
+            )
+            try:
+                reply = await self._line.ask_once("register", registration, timeout=3)
+            except Unavailable:
+                await asyncio.sleep(0.1)
+                continue
+            if reply.status != "ok":
+                raise Misconfigured(f"The registration was refused. {reply.detail}")
+            self._registered, self._lease = True, reply.lease_seconds or self._lease
+            log.info("registered", extra={"pool": self.name, "executor": executor.name})
+            self._beat_now.ring()
+            while self._registered:
+                await self._unregistered.wait(3600)
+
+    async def _keep_deliveries(self) -> None:
+        while True:
+            await asyncio.sleep(min(beat_seconds(self._lease), 1.0))
+            for execution in list(self._executions.values()):
+                await execution.delivery.keep()
+
+    async def _keep_beating(self) -> None:
+        while True:
+            pause = beat_seconds(self._lease)
+            try:
+                await self._beat()
+            except Unavailable:
+                pause = min(pause, 0.25)
+            await self._beat_now.wait(pause)
+
+    async def _beat(self) -> None:
+        leased = {e.delivered.claim: e for e in self._executions.values() if e.leased}
+        running = tuple(execution.delivered for execution in leased.values())
+        beat = Heartbeat(executor=self._executor.name, slots=self._slots, running=running)
+        reply: Reply
+        try:
+            reply = await self._line.ask_once("heartbeat", beat, beat_seconds(self._lease))
+        except Unavailable:
+            reply = await self._line.ask_once("heartbeat.all", beat, beat_seconds(self._lease))
+        self._lease = reply.lease_seconds or self._lease
+        for claim in reply.stop:
+            leased[claim].stop(interrupt=False)
+        if reply.status == "unregistered" and self._registered:
+            self._registered = False
+            self._unregistered.ring()

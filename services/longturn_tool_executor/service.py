@@ -1,0 +1,74 @@
+"""Runs the tool-executor."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import Collection, Sequence
+
+from longturn.bus import subjects
+from longturn.bus.connection import Bus
+from longturn.bus.rejections import Rejections
+from longturn.declare.agents import Agent
+from longturn.service import ids
+from longturn.service.errors import Misconfigured
+from longturn.service.probes import Probes
+from longturn.service.settings import Settings
+from longturn.service.tasks import together
+from longturn_tool_executor.execution import Served
+from longturn_tool_executor.pool import Executor, Pool
+from longturn_tool_executor.threads import Threads
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CONCURRENCY = 32
+
+Catalogue = dict[str, dict[tuple[str, str], Served]]
+
+
+async def serve(
+    settings: Settings,
+    stop: asyncio.Event,
+    listener: socket.socket | None = None,
+    *,
+    agents: Sequence[Agent],
+    pools: Collection[str] = (),
+    concurrency: int = DEFAULT_CONCURRENCY,
+) -> None:
+    """Run calls, `concurrency` at a time in each pool, until `stop` is set; then finish them."""
+    served = catalogue(agents, pools)
+    for warning in dict.fromkeys(warning for agent in agents for warning in agent.warnings()):
+        log.warning("agent_warning", extra={"warning": warning})
+    probes = Probes(stop)
+    async with contextlib.AsyncExitStack() as stack:
+        executor = Executor(
+            name=ids.token(),
+            started_at=asyncio.get_running_loop().time(),
+            agents=tuple(agent.spec() for agent in agents),
+            slots=concurrency,
+            threads=stack.enter_context(contextlib.closing(Threads())),
+            rejections=Rejections(probes.registry),
+        )
+        running = []
+        for name, tools in served.items():
+            # A connection for each pool, as each may be confined to its own inbox.
+            bus = await stack.enter_async_context(Bus(settings, "executor", subjects.inbox(name)))
+            running.append(Pool(executor, bus, name, tools, settings.lease_seconds))
+        probes.checks += [pool.ready for pool in running]
+        await stack.enter_async_context(probes.served(listener))
+        await together(*(pool.run(stop, settings.grace_seconds) for pool in running))
+
+
+def catalogue(agents: Sequence[Agent], pools: Collection[str]) -> Catalogue:
+    """The tools to serve, by pool."""
+    found: Catalogue = {}
+    for agent in agents:
+        for owner, tool, spec in agent.served():
+            found.setdefault(spec.pool, {})[owner.name, tool.name] = Served(tool, spec)
+    # Agents with no tools still need a pool to be registered through.
+    found = found or {agents[0].name: {}}
+    if unknown := [pool for pool in pools if pool not in found]:
+        raise Misconfigured(
+            f"No tool is in the pool {unknown[0]}. The pools are: {', '.join(found)}."
+        )
+    return {pool: tools for pool, tools in found.items() if not pools or pool in pools}

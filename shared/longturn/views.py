@@ -1,0 +1,139 @@
+"""What the HTTP API answers with. The clients return these same types."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from longturn.core.definition import Effect, Effort
+from longturn.core.events import Blocker, Failure, Progress, Usage
+from longturn.core.state import Status
+
+
+class View(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Wait(View, frozen=True, kw_only=True):
+    """A call that waits for a person. `job` is the one to answer, which may be a subagent."""
+
+    job: str
+    root: str
+    agent: str
+    call_id: str
+    kind: Literal["approval", "question"]
+    tool: str
+    input: dict[str, Any]
+    since: str
+    reason: str | None = None
+    expires_at: str | None = None
+
+
+class FileInfo(View, frozen=True, kw_only=True):
+    """A file that the user attached or the agent handed back."""
+
+    name: str
+    size: int
+    media_type: str
+    origin: Literal["user", "agent"]
+
+
+class Job(View, frozen=True, kw_only=True):
+    """A job as it stands. `usage` and `cost_usd` are its own; the budget covers subagents too."""
+
+    id: str
+    agent: str
+    status: Status
+    output: Any
+    error: Failure | None
+    waiting_on: list[Wait]
+    blocked_on: list[Blocker]
+    turns: int
+    usage: Usage
+    cost_usd: float | None
+    progress: Progress
+    model: str
+    effort: Effort
+    max_turns: int
+    budget_usd: float | None
+    metadata: dict[str, Any]
+    files: list[FileInfo]
+    parent: str | None
+    root: str
+    seq: int
+    created_at: str
+    updated_at: str
+
+
+class JobPage(View, frozen=True, kw_only=True):
+    """Jobs, newest first. `cursor` asks for the next page, if there is one."""
+
+    jobs: list[Job]
+    cursor: str | None
+
+
+class Inbox(View, frozen=True, kw_only=True):
+    """What waits for a person, newest job first."""
+
+    items: list[Wait]
+    cursor: str | None
+
+
+class Event(View, frozen=True, kw_only=True):
+    """A CloudEvent. With `dataref`, `data` is shortened, and that route serves it whole."""
+
+    specversion: str
+    source: str
+    id: str
+    type: str
+    time: str
+    job: str
+    seq: int
+    dataref: str | None = None
+    data: dict[str, Any]
+
+
+class EventPage(View, frozen=True, kw_only=True):
+    """A job's events in order. With `more`, ask again after the last of them."""
+
+    events: list[Event]
+    more: bool
+
+
+class ToolInfo(View, frozen=True, kw_only=True):
+    """One of an agent's tools."""
+
+    name: str
+    description: str
+    pool: str
+    effect: Effect
+    approval: Literal["always", "never", "ask"]
+    input_schema: dict[str, Any]
+
+
+class AgentInfo(View, frozen=True, kw_only=True):
+    """An agent, as new jobs get it. `definition` is the hash that `job.submitted` records."""
+
+    name: str
+    definition: str
+    model: str
+    effort: Effort
+    instructions: str
+    tools: list[ToolInfo]
+    subagents: list[str]
+
+
+class AgentList(View, frozen=True, kw_only=True):
+    """Every agent that an executor has registered."""
+
+    agents: list[AgentInfo]
+
+
+class Problem(View, frozen=True, kw_only=True):
+    """An RFC 9457 problem document. `code` is stable; `field` names the one at fault, if any."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str
+    field: str | None = None

@@ -1,0 +1,16 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.stack import Stack
+
+pytest_plugins = ["tests.support.servers"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+async def stack(database_url, nats_url):
+    """Real servers and a simulated model. `await stack.start(agent, script)` adds the services."""
+    async with Stack(database_url, nats_url) as running:
+        yield running
