@@ -1,0 +1,3 @@
+from longturn_cli.main import main
+
+raise SystemExit(main())

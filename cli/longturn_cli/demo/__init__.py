@@ -1,0 +1,1 @@
+"""The refund demo: its shop, its agent and its simulated model."""

@@ -1,0 +1,123 @@
+"""The simulated model of `demo`, `dev` and `simulator`. It decides from what the tools return."""
+
+import re
+from typing import Any
+
+from msgspec import json
+
+from longturn_cli.demo import stand_in
+from longturn_simulator import Call, Reply, Request, Thinking, ToolResult
+
+TOOLS = {"lookup_order", "check_refund_policy", "process_refund"}
+OPTIONS = ["Pass it to a manager", "Close the request"]
+REASON_CHARACTERS = 80
+
+_ORDER = re.compile(r"\b[A-Z]-\d{4}\b", re.IGNORECASE)
+_EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}")
+_REASON = re.compile(r"(?:because|:)\s+([^.\n]+)")
+
+
+def script(request: Request) -> Reply:
+    if request.compacting:
+        return Reply(request.summary or request.first_text)
+    if not set(request.tools) >= TOOLS:
+        return stand_in.script(request)
+    if not request.results:
+        return _begin(request.last_text)
+    result = request.results[-1]
+    if result.is_error:
+        return _failed(result)
+    match result.name:
+        case "lookup_order":
+            return _found(_value(result), request.last_text)
+        case "check_refund_policy":
+            return _checked(_value(result), result.input)
+        case "process_refund":
+            return _refunded(_value(result))
+        case "ask_user":
+            return _answered(result, request)
+    receipts = [r for r in request.all_results if r.name == "process_refund" and not r.is_error]
+    refund = _value(receipts[-1])
+    return Reply(f"I have refunded ${refund['amount']:.2f} on order {refund['order_id']}.")
+
+
+def _value(result: ToolResult) -> dict[str, Any]:
+    """The result itself is the last line: a note about an approver's edit may come before it."""
+    return json.decode(result.text.rsplit("\n", 1)[-1], type=dict[str, Any])
+
+
+def _begin(text: str) -> Reply:
+    if not (order := _ORDER.search(text)):
+        return Reply(
+            Thinking("I cannot look anything up without an order number."),
+            Call("ask_user", {"question": "Which order is it? A number looks like A-1001."}),
+        )
+    known = {"order_id": order[0].upper()}
+    if email := _EMAIL.search(text):
+        known["email"] = email[0]
+    return Reply(
+        Thinking("Before I promise anything, I need to see what was bought, and when."),
+        f"Let me look up order {known['order_id']}.",
+        Call("lookup_order", known),
+    )
+
+
+def _found(order: dict[str, Any], said: str) -> Reply:
+    if order["refunded"]:
+        return Reply(
+            Thinking("This order has been refunded already. It must not be paid twice."),
+            f"Order {order['order_id']} was already refunded (${order['refunded']:.2f}).",
+        )
+    given = _REASON.search(said)
+    reason = given[1][:REASON_CHARACTERS] if given else "the customer asked for a refund"
+    return Reply(
+        Thinking(
+            f"{order['item']}, ${order['total']:.2f}, bought on {order['ordered_on']}."
+            " The policy decides whether it can be refunded, so I check that next."
+        ),
+        Call("check_refund_policy", {"order_id": order["order_id"], "reason": reason}),
+    )
+
+
+def _checked(verdict: dict[str, Any], asked: dict[str, Any]) -> Reply:
+    if not verdict["eligible"]:
+        question = f"Order {asked['order_id']} cannot be refunded. {verdict['why']} What now?"
+        return Reply(
+            Thinking("The check failed, and an exception is not mine to make. I will ask."),
+            Call("ask_user", {"question": question, "options": OPTIONS}),
+        )
+    refund = {"order_id": asked["order_id"], "amount": verdict["limit"], "reason": asked["reason"]}
+    return Reply(
+        Thinking(f"{verdict['why']} That allows a full refund, which a person has to approve."),
+        f"The order qualifies. I am asking for a refund of ${verdict['limit']:.2f}.",
+        Call("process_refund", refund),
+    )
+
+
+def _refunded(refund: dict[str, Any]) -> Reply:
+    return Reply(
+        Thinking(f"${refund['amount']:.2f} was refunded. The receipt must arrive word for word."),
+        Call("send_to_user", {"text": refund["receipt"]}),
+    )
+
+
+def _answered(answer: ToolResult, request: Request) -> Reply:
+    if "options" not in answer.input or _ORDER.search(answer.text):
+        return _begin(answer.text)
+    if "manager" in answer.text.lower():
+        order = next(r for r in reversed(request.all_results) if r.name == "check_refund_policy")
+        return Reply(
+            f"No refund was made. For the manager: order {order.input['order_id']} needs an"
+            f" exception. {_value(order)['why']} The reason given: {order.input['reason']}."
+        )
+    return Reply(f'You answered "{answer.text}". I have made no refund, and leave it there.')
+
+
+def _failed(result: ToolResult) -> Reply:
+    error = _value(result)["error"] if result.text.endswith("}") else result.text
+    if "may have taken effect" in error:
+        return Reply(f"I cannot tell whether the refund was made, so please check. {error}")
+    return Reply(
+        Thinking(f"{result.name} did not go through. I will say why, and not insist."),
+        f"I have made no refund. {error}",
+    )

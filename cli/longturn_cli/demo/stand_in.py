@@ -1,0 +1,87 @@
+"""A simulated model for any agent: it calls each tool once, with made-up arguments, and answers."""
+
+import json
+import math
+from typing import Any
+
+from longturn.core.prompt import BUILT_IN_TOOLS
+from longturn_simulator import Call, Reply, Request, Thinking
+
+Schema = dict[str, Any]
+
+INTRODUCTION = "I am a simulated model, and I do not understand the task."
+CURE = "Set ANTHROPIC_API_KEY to use Claude."
+DEPTH = 8
+ITEMS = 100
+FORMATS = {
+    "date": "2026-01-31",
+    "date-time": "2026-01-31T12:00:00Z",
+    "time": "12:00:00",
+    "duration": "PT1M",
+    "email": "someone@example.com",
+    "uri": "https://example.com/",
+    "uuid": "00000000-0000-4000-8000-000000000000",
+}
+
+
+def script(request: Request) -> Reply:
+    """One call a turn, in the order of declaration, so that a `Requires` can be met."""
+    results = request.all_results
+    done = {*BUILT_IN_TOOLS, *(result.name for result in results)}
+    for tool in request.body.get("tools", ()):
+        if "input_schema" in tool and tool["name"] not in done:
+            thought = Thinking(f"Next is {tool['name']}, with arguments made up from its schema.")
+            opening = [] if results else [f"{INTRODUCTION} I will call each tool once."]
+            return Reply(thought, *opening, Call(tool["name"], example(tool["input_schema"])))
+    before, _, last_line = request.system.rpartition("\n")
+    if before.endswith("valid under this JSON Schema:"):
+        return Reply(json.dumps(example(json.loads(last_line))))
+    calls = [f"{r.name} ({'failed' if r.is_error else 'succeeded'})" for r in results]
+    report = f"I called {', '.join(calls)}." if request.results else INTRODUCTION
+    return Reply(f"{report} This answer is simulated. {CURE}")
+
+
+def example(schema: Any, root: Schema | None = None, depth: int = 0) -> Any:
+    """A plain value that fits `schema`, unless that takes a pattern."""
+    if not isinstance(schema, dict) or depth > DEPTH:
+        return None
+    root = root or schema
+
+    def part(inner: Any) -> Any:
+        return example(inner, root, depth + 1)
+
+    match schema:
+        case {"const": value} | {"examples": [value, *_]} | {"enum": [value, *_]}:
+            return value
+        case {"$ref": str(reference)}:
+            return part(root.get("$defs", {}).get(reference.rpartition("/")[2]))
+        case {"anyOf": [first, *_]} | {"oneOf": [first, *_]} | {"allOf": [first, *_]}:
+            return part(first)
+        case {"type": [kind, *_]}:
+            return part(schema | {"type": kind})
+        case {"type": "object"}:
+            properties = schema.get("properties", {})
+            return {name: part(properties.get(name, {})) for name in schema.get("required", ())}
+        case {"prefixItems": items}:
+            return [part(item) for item in items]
+        case {"type": "array"}:
+            count = min(schema.get("minItems", 1), schema.get("maxItems", ITEMS), ITEMS)
+            return [part(schema.get("items", {}))] * count
+    return _scalar(schema)
+
+
+def _scalar(schema: Schema) -> Any:
+    match schema.get("type"):
+        case "null":
+            return None
+        case "boolean":
+            return True
+        case "integer" | "number":
+            low = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
+            high = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
+            inside = [n for n in (1, low + 1, high - 1) if low < n < high]
+            value = inside[0] if inside else schema.get("minimum", schema.get("maximum"))
+            return (low + high) / 2 if value is None else value
+    if schema.get("format") in FORMATS:
+        return FORMATS[schema["format"]]
+    return "example".ljust(min(schema.get("minLength", 0), 10_000), "x")[: schema.get("maxLength")]

@@ -1,0 +1,45 @@
+"""Runs a long-lived command on an event loop, in a process tuned for it."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import uvloop
+
+from longturn_cli.signals import Stop
+
+T = TypeVar("T")
+
+# Each model stream and each viewer is a socket. macOS refuses more than the last of these.
+OPEN_FILES = (1_048_576, 65_536, 10_240)
+
+
+def run(stop: Stop, work: Callable[[asyncio.Event], Coroutine[Any, Any, T]]) -> T:
+    """Run `work`, giving it an event that the first signal sets."""
+
+    async def stoppable() -> T:
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+        stop.notify = lambda: loop.call_soon_threadsafe(stopping.set)
+        if stop.asked:
+            stopping.set()
+        try:
+            return await work(stopping)
+        finally:
+            stop.notify = None
+
+    _allow_more_files()
+    gc.freeze()  # What the imports made lives for ever, so the collector need not visit it.
+    return uvloop.run(stoppable())
+
+
+def _allow_more_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in OPEN_FILES:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft == resource.RLIM_INFINITY or allowed <= soft:
+            return None
+        with contextlib.suppress(ValueError, OSError):
+            return resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

@@ -1,0 +1,41 @@
+"""The `longturn` command. A command's module is imported only once it is chosen."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from longturn.service.errors import Misconfigured, Unavailable
+from longturn_cli import commands
+from longturn_cli.errors import CommandError, Exit
+from longturn_cli.signals import Stop
+from longturn_cli.text import harmless
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = commands.parser().parse_args(argv)
+    command: commands.Command = arguments.command
+    if command.drains:
+        arguments.stop = Stop()  # Before the imports, which take seconds.
+    module, _, function = command.target.partition(":")
+    try:
+        code = getattr(import_module(f"longturn_cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except CommandError as error:
+        return _fail(error, error.code)
+    except Misconfigured as error:
+        return _fail(error, Exit.MISTAKE)
+    except Unavailable as error:
+        return _fail(error, Exit.UNREACHABLE)
+    except KeyboardInterrupt:
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        # Or Python would complain as it flushes on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.PIPE_CLOSED
+    return int(code or Exit.OK)
+
+
+def _fail(error: Exception, code: Exit) -> int:
+    print(f"longturn: {harmless(str(error))}", file=sys.stderr)
+    return code

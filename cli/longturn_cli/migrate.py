@@ -1,0 +1,55 @@
+"""`longturn migrate`: brings the schema and the streams up to date."""
+
+import asyncio
+import contextlib
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+
+from longturn.bus.connection import Bus
+from longturn.bus.topology import Topology
+from longturn.service import logs
+from longturn.service.errors import Unavailable
+from longturn.service.settings import Settings
+from longturn.store import Store
+from longturn.store.database import SCHEMA_VERSION, Database
+from longturn_cli.errors import CommandError, Exit
+
+RETRY_SECONDS = 0.25
+SETTING = {"Postgres": "LONGTURN_DATABASE_URL", "NATS": "LONGTURN_NATS_URL"}
+
+
+def migrate(arguments: Namespace) -> None:
+    logs.configure("migrate", "error")
+    asyncio.run(_migrate(Settings.load(), arguments.wait))
+
+
+async def _migrate(settings: Settings, seconds: float) -> None:
+    store = Store(Database(settings.dsn))
+    with contextlib.closing(store.database):
+        async with Bus(settings, "migrate") as bus:
+
+            async def streams() -> None:
+                await bus.until_connected(1)
+                await Topology(bus, settings).ensure(await store.fleet.pools(), update=True)
+
+            await _patiently(store.database.prepare, seconds)
+            print(f"The database is up to date (schema {SCHEMA_VERSION}).")
+            await _patiently(streams, seconds)
+            print("The streams are up to date.")
+
+
+async def _patiently(step: Callable[[], Awaitable[None]], seconds: float) -> None:
+    """Only the wait for a server is bounded: a migration that has begun takes what it needs."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    while True:
+        try:
+            return await step()
+        except Unavailable as outage:
+            if clock() >= deadline:
+                raise CommandError(
+                    f"{outage}\nCheck that it runs and that {SETTING[outage.dependency]} is right,"
+                    f" or give it longer than {seconds:g} s with --wait.",
+                    Exit.UNREACHABLE,
+                ) from None
+        await asyncio.sleep(RETRY_SECONDS)

@@ -1,0 +1,95 @@
+"""The commands that run one service. Each imports only what its own service needs."""
+
+import asyncio
+import contextlib
+import functools
+import socket
+from argparse import Namespace
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from longturn.service import logs
+from longturn.service.errors import Misconfigured
+from longturn.service.probes import listen
+from longturn.service.settings import Settings
+from longturn_cli import apps, loop
+from longturn_cli.commands import PORTS
+
+Serve = Callable[[Settings, asyncio.Event, socket.socket], Coroutine[Any, Any, None]]
+
+
+def gateway(arguments: Namespace) -> None:
+    with _Service("gateway", arguments, may_move=False) as this:
+        from longturn_gateway.service import serve
+
+        this.run(serve)
+
+
+def runner(arguments: Namespace) -> None:
+    with _Service("runner", arguments) as this:
+        from longturn_agent_runner.service import DEFAULT_CONCURRENCY, serve
+
+        this.run(functools.partial(serve, concurrency=arguments.concurrency or DEFAULT_CONCURRENCY))
+
+
+def executor(arguments: Namespace) -> None:
+    with _Service("executor", arguments) as this:
+        from longturn_tool_executor.service import DEFAULT_CONCURRENCY, serve
+
+        agents = apps.agents(arguments.apps)
+        slots = arguments.concurrency or DEFAULT_CONCURRENCY
+        this.run(functools.partial(serve, agents=agents, pools=arguments.pool, concurrency=slots))
+
+
+def notifier(arguments: Namespace) -> None:
+    with _Service("notifier", arguments) as this:
+        from longturn_notifier.service import serve
+
+        this.run(serve)
+
+
+def simulator(arguments: Namespace) -> None:
+    from longturn_simulator import Simulator
+
+    logs.configure("simulator")
+    model = Simulator(apps.script(arguments.script), pace=arguments.pace, record=False)
+    port = PORTS["simulator"] if arguments.port is None else arguments.port
+
+    async def serve(stop: asyncio.Event) -> None:
+        try:
+            await model.start(arguments.host, port)
+        except OSError as error:
+            raise Misconfigured(
+                f"Cannot listen on {arguments.host}:{port}: {error.strerror}."
+                " Choose another with --host and --port."
+            ) from None
+        print(f"Simulating the Messages API. For a runner: ANTHROPIC_BASE_URL={model.url}", end="")
+        print(" ANTHROPIC_API_KEY=simulated", flush=True)
+        await stop.wait()
+        await model.stop()
+
+    loop.run(arguments.stop, serve)
+
+
+class _Service(contextlib.AbstractContextManager["_Service"]):
+    """Settings and port come first, so that a mistake in them is told before the slow imports."""
+
+    def __init__(self, name: str, arguments: Namespace, *, may_move: bool = True) -> None:
+        logs.configure(name)
+        given = {} if arguments.grace is None else {"grace_seconds": arguments.grace}
+        self._settings = Settings.load(**given)
+        self._stop = arguments.stop
+        host, port = arguments.host, arguments.port
+        try:
+            self._listener = listen(host, PORTS[name] if port is None else port)
+        except Misconfigured:
+            if port is not None or not may_move:
+                raise
+            self._listener = listen(host, 0)  # It serves only probes, and the log has the port.
+
+    def run(self, serve: Serve) -> None:
+        if not self._stop.asked:
+            loop.run(self._stop, lambda stop: serve(self._settings, stop, self._listener))
+
+    def __exit__(self, *_: object) -> None:
+        self._listener.close()
