@@ -12,7 +12,9 @@ from longturn.core.inputs import Bill, Partial, ReplyReceived, TurnFaulted
 from longturn.core.state import Job
 from longturn.core.values import repair_text
 from longturn.engine import prices
+from longturn.engine.backend import Backend
 from longturn.service.errors import Unavailable
+from longturn.service.tracing import Attributes
 from longturn.store.owed import Lease
 from longturn_agent_runner import request
 from longturn_agent_runner.faults import Fault
@@ -26,20 +28,43 @@ SNAPSHOT_CHARS = limits.BUS_MESSAGE_BYTES // 4
 
 
 class Attempt:
-    def __init__(self, job: Job, price_list: prices.Prices) -> None:
+    def __init__(self, job: Job, backend: Backend) -> None:
         assert job.turn.runner
         self.job = job
         self.lease = Lease(job.id, "turn", job.attempts, job.turn.runner)
         self.reply = Reply()
         self.streaming = True
         self.frozen_until = 0.0
-        self._prices = price_list
+        self._prices = backend.prices
+        self._tracing = backend.tracing
         self._request_id: str | None = None
         self._block = 0  # viewers have all before this block,
         self._piece = 0  # and this many of its pieces,
         self._offset = 0  # which make this many characters
 
     async def run(
+        self, model: Model, gates: Gates, definition: Definition, conversation: Conversation
+    ) -> ReplyReceived | TurnFaulted:
+        job = self.job
+        asked: Attributes = {
+            "gen_ai.request.model": job.model,
+            "gen_ai.request.max_tokens": job.max_tokens,
+        }
+        with self._tracing.span("chat", job.model, job.id, job.traceparent, asked) as span:
+            ended = await self._exchange(model, gates, definition, conversation)
+            if usage := ended.bill.usage:
+                prompt = usage.total - usage.output_tokens
+                span.set(
+                    {
+                        "gen_ai.usage.input_tokens": prompt,
+                        "gen_ai.usage.output_tokens": usage.output_tokens,
+                    }
+                )
+            if isinstance(ended, TurnFaulted):
+                span.fail(ended.failure.code)
+            return ended
+
+    async def _exchange(
         self, model: Model, gates: Gates, definition: Definition, conversation: Conversation
     ) -> ReplyReceived | TurnFaulted:
         def on_headers(status: int, headers: Mapping[str, str]) -> None:

@@ -1,6 +1,7 @@
 """Assembles a reply from the bytes of its event stream. This runs for every delta: keep it lean."""
 
 import json
+import time
 from typing import Any
 
 import msgspec
@@ -53,7 +54,8 @@ class OpenBlock:
 
 class Reply:
     def __init__(self) -> None:
-        self.begun = False
+        self.seconds_to_first_block: float | None = None
+        self._asked_at = time.monotonic()
         self.complete = False
         self.model = ""
         self.usage: dict[str, Any] = {}
@@ -112,11 +114,12 @@ class Reply:
                 block.start |= {k: v for k, v in delta.items() if k != "type" and v is not None}
         elif kind == "content_block_start":
             self._open[event["index"]] = block = OpenBlock(event["index"], event["content_block"])
+            if not self.blocks:
+                self.seconds_to_first_block = time.monotonic() - self._asked_at
             self.blocks.append(block)
         elif kind == "content_block_stop":
             self._open.pop(event["index"]).dropped = bool(event.get("incomplete"))
         elif kind == "message_start":
-            self.begun = True
             self.model = repair_text(event["message"].get("model") or "")
             self.usage = event["message"].get("usage") or {}
         elif kind == "message_delta":

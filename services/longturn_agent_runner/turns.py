@@ -23,6 +23,7 @@ from longturn_agent_runner.attempt import Attempt
 from longturn_agent_runner.conversations import Conversations
 from longturn_agent_runner.gates import Gates
 from longturn_agent_runner.live import Live
+from longturn_agent_runner.metrics import Metrics
 from longturn_agent_runner.model import Model
 from longturn_agent_runner.settings import RunnerSettings
 
@@ -42,6 +43,7 @@ class Turns:
         self.gates = Gates(backend, self.line_moved.ring)
         self.live = Live(backend, self.held)
         self._backend = backend
+        self._metrics = Metrics(backend.registry, slots, self.held)
         self._engine = backend.engine
         self._model = model
         self._start = StartTurn(runner=self.name, compact_at=own.compact_at_tokens)
@@ -151,7 +153,7 @@ class Turns:
             return
         if current:
             self._abandon(current)
-        self.held[job.id] = attempt = Attempt(job, self._backend.prices)
+        self.held[job.id] = attempt = Attempt(job, self._backend)
         self._streams[attempt] = task = self._tasks.spawn(self._run(attempt))
         task.add_done_callback(lambda _: self._release(attempt))
         self.live.wake()
@@ -186,6 +188,8 @@ class Turns:
             failure = Failure("internal", f"The runner failed with {type(error).__name__}.")
             ended = TurnFaulted(attempts=job.attempts, kind="retry", failure=failure)
         attempt.streaming = False
+        if (seconds := attempt.reply.seconds_to_first_block) is not None:
+            self._metrics.first_token(job.model, seconds)
         await self.live.flush(attempt)
         await self._store(attempt, ended)
 

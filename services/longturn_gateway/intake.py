@@ -30,6 +30,10 @@ class Intake:
         )
         self._serving_since = backend.engine.now()
 
+    async def run(self) -> None:
+        await self._backend.streams_exist.wait()
+        await self.queue.run()
+
     async def _take(self, delivery: Delivery) -> None:
         given = {}
         try:

@@ -15,6 +15,7 @@ from longturn_gateway import app
 from longturn_gateway.access import is_loopback
 from longturn_gateway.context import Gateway
 from longturn_gateway.intake import Intake
+from longturn_gateway.metrics import Metrics
 from longturn_gateway.settings import GatewaySettings
 
 REQUEST_GRACE_SECONDS = 15.0
@@ -40,9 +41,11 @@ async def serve(
         desk, intake = Desk(backend), Intake(backend, gateway.submitter)
         await gateway.start()
         await desk.open()
-        tasks.spawn(intake.queue.run())
+        tasks.spawn(intake.run())
+        application = app.build(gateway, probes)
+        application.middlewares.insert(0, Metrics(gateway, probes).middleware())
         server = web.AppRunner(
-            app.build(gateway, probes),
+            application,
             access_log=None,
             shutdown_timeout=min(settings.grace_seconds, REQUEST_GRACE_SECONDS),
         )

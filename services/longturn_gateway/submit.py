@@ -27,6 +27,14 @@ class Submitter:
         self, job_id: str, body: Submission, by: str | None, traceparent: str | None
     ) -> tuple[Job, bool]:
         """The job, and whether it is new. The same id and body again make no second one."""
+        given = traceparent if _TRACEPARENT.fullmatch(traceparent or "") else None
+        named = {"gen_ai.agent.name": body.agent}
+        with self._backend.tracing.span("invoke_agent", body.agent, job_id, given, named) as span:
+            return await self._submit(job_id, body, by, span.traceparent or given)
+
+    async def _submit(
+        self, job_id: str, body: Submission, by: str | None, traceparent: str | None
+    ) -> tuple[Job, bool]:
         backend = self._backend
         await targets.check(backend, self._settings, body.notify or [])
         key = await backend.store.fleet.agent(body.agent)
@@ -48,7 +56,7 @@ class Submitter:
             definition=key,
             nonce=ids.token(),
             request_digest=digest(body.model_dump(exclude={"id"}, exclude_none=True)),
-            traceparent=traceparent if _TRACEPARENT.fullmatch(traceparent or "") else None,
+            traceparent=traceparent,
         )
         if request.budget_usd:
             await self.require_prices(definition, request.model)

@@ -15,9 +15,10 @@ from longturn.core.values import decode, repair_text
 from longturn.declare.context import ToolContext
 from longturn.declare.tools import Tool
 from longturn.service import ids
+from longturn_tool_executor.executor import Executor
 from longturn_tool_executor.invocation import Ending, Invocation
 from longturn_tool_executor.line import Line, Stale
-from longturn_tool_executor.threads import Running, Threads
+from longturn_tool_executor.threads import Running
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Served(NamedTuple):
 
 class Execution:
     def __init__(
-        self, delivery: Delivery, call: CallMessage, line: Line, threads: Threads, executor: str
+        self, delivery: Delivery, call: CallMessage, line: Line, executor: Executor
     ) -> None:
         self.delivery = delivery
         self.call = call
@@ -45,7 +46,7 @@ class Execution:
         self.leased = False  # heartbeats speak for it
         self.outcome = "stale"
         self._line = line
-        self._threads = threads
+        self._threads = executor.threads
         self._executor = executor
         self._loop = asyncio.get_running_loop()
         self._cancelled = threading.Event()
@@ -77,24 +78,43 @@ class Execution:
         invocation = Invocation(served.tool, call, given, self._context())
         self._writes = served.spec.effect == "write"
         unguarded = served.spec.effect == "read" and not served.spec.requires
-        if call.must_claim or self.delivery.deliveries > 1 or not unguarded:
-            if ending := await self._threads.call(invocation.check).done:
-                return await self._report(ending, invocation.identity)
-            claim = Claim(
-                **asdict(self.delivered),
-                effect=served.spec.effect,
-                identity=invocation.identity,
-                requires=served.spec.requires,
-            )
-            status = (await self._line.ask("claim", claim)).status
-            if status == "held":
-                # It stays queued while it runs elsewhere, so that autoscalers still count it.
-                return await self.delivery.give_back(lease_seconds)
-            if status != "ok":
-                return await self.delivery.ack()
-        return await self._run(served, invocation)
+        guarded = call.must_claim or self.delivery.deliveries > 1 or not unguarded
+        if guarded and not await self._claim(served.spec, invocation, lease_seconds):
+            return None
+        executor = self._executor
+        named = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.call_id}
+        with (
+            executor.metrics.seconds.labels(served.spec.pool, call.tool).time(),
+            executor.tracing.span(
+                "execute_tool", call.tool, call.job, call.traceparent, named
+            ) as span,
+        ):
+            ending = await self._run(served, invocation)
+            if ending is None or ending.outcome != "ok":
+                span.fail(ending.outcome if ending else "stopped")
+        return await self._conclude(served, ending, invocation.identity)
 
-    async def _run(self, served: Served, invocation: Invocation) -> None:
+    async def _claim(self, spec: ToolSpec, invocation: Invocation, lease_seconds: float) -> bool:
+        """Whether the tool may start. If not, this delivery has been dealt with."""
+        if ending := await self._threads.call(invocation.check).done:
+            await self._report(ending, invocation.identity)
+            return False
+        claim = Claim(
+            **asdict(self.delivered),
+            effect=spec.effect,
+            identity=invocation.identity,
+            requires=spec.requires,
+        )
+        status = (await self._line.ask("claim", claim)).status
+        if status == "held":
+            # It stays queued while it runs elsewhere, so that autoscalers still count it.
+            await self.delivery.give_back(lease_seconds)
+        elif status != "ok":
+            await self.delivery.ack()
+        return status == "ok"
+
+    async def _run(self, served: Served, invocation: Invocation) -> Ending | None:
+        """None if the call was stopped. After that or a timeout, the tool may still be running."""
         self.leased = True
         if served.tool.is_async:
             self._running = self._threads.await_(invocation.run_async)
@@ -105,18 +125,23 @@ class Execution:
         either: list[asyncio.Future[Any]] = [done, self._stopped]
         await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         if done.done():
-            return await self._report(done.result(), invocation.identity)
+            return done.result()
         if self._stopped.done():
+            return None
+        self.stop(interrupt=True)
+        return Ending("timeout", error=f"it timed out after {timeout:g} seconds.")
+
+    async def _conclude(self, served: Served, ending: Ending | None, identity: str) -> None:
+        if ending:
+            await self._report(ending, identity)
+        else:
             self.leased, self.outcome = False, "stopped"
             await self.delivery.ack()
-        else:
-            self.stop(interrupt=True)
-            await self._report(Ending("timeout", error=f"it timed out after {timeout:g} seconds."))
-        # A thread cannot be killed, so it keeps its slot. If it does answer, the model is told.
-        late = await done
-        if served.spec.effect != "read" and late.outcome in ("ok", "error"):
-            await self._offer(late)
-        return None
+        if self._running and (ending is None or ending.outcome == "timeout"):
+            # A thread cannot be killed, so it keeps its slot. If it answers, the model is told.
+            late = await self._running.done
+            if served.spec.effect != "read" and late.outcome in ("ok", "error"):
+                await self._offer(late)
 
     async def _report(self, ending: Ending, identity: str = "") -> None:
         self.outcome = ending.outcome
@@ -126,7 +151,10 @@ class Execution:
 
     async def _offer(self, ending: Ending, identity: str = "") -> None:
         result = Result(
-            **asdict(self.delivered), **ending._asdict(), executor=self._executor, identity=identity
+            **asdict(self.delivered),
+            **ending._asdict(),
+            executor=self._executor.name,
+            identity=identity,
         )
         reply = await self._line.ask("result", result)
         if reply.status == "invalid":

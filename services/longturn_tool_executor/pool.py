@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import msgspec
 from nats.aio.msg import Msg
@@ -21,30 +20,16 @@ from longturn.bus.messages import (
     call_key,
 )
 from longturn.bus.queue import Delivery, Queue
-from longturn.bus.rejections import Rejections
-from longturn.core.definition import AgentSpec
 from longturn.service.errors import Misconfigured, Unavailable
 from longturn.service.settings import beat_seconds
 from longturn.service.tasks import Alarm, Tasks
 from longturn_tool_executor.execution import Execution, Served
+from longturn_tool_executor.executor import Executor
 from longturn_tool_executor.line import Line
-from longturn_tool_executor.threads import Threads
 
 log = logging.getLogger(__name__)
 
 _decode_call = msgspec.json.Decoder(CallMessage).decode
-
-
-@dataclass(frozen=True)
-class Executor:
-    """What all the pools of one process share."""
-
-    name: str
-    started_at: float  # on the event loop's clock
-    agents: tuple[AgentSpec, ...]
-    slots: int
-    threads: Threads
-    rejections: Rejections
 
 
 class Pool:
@@ -68,7 +53,9 @@ class Pool:
         self._registered = False
         self._unregistered = Alarm()
         self._beat_now = Alarm()
+        self._queue_exists = asyncio.Event()
         bus.on_connect.append(self._beat_now.ring)
+        executor.metrics.watch(name, executor.slots, lambda: len(self._executions))
 
     async def ready(self) -> None:
         await self._bus.ping()
@@ -80,7 +67,7 @@ class Pool:
     async def run(self, stop: asyncio.Event, grace: float) -> None:
         async with Tasks() as duties, self._queue.handlers:
             await self._bus.subscribe(subjects.cancel(self.name), self._on_cancel)
-            taking = duties.spawn(self._queue.run())
+            taking = duties.spawn(self._take_calls())
             duties.spawn(self._keep_beating())
             duties.spawn(self._keep_deliveries())
             stopping = asyncio.ensure_future(stop.wait())
@@ -95,6 +82,11 @@ class Pool:
             taking.cancel()
             await asyncio.wait([taking])
             await self._drain(grace)
+
+    async def _take_calls(self) -> None:
+        # Registering makes the pool's consumer, and NATS 2.9 ignores a pull from before that.
+        await self._queue_exists.wait()
+        await self._queue.run()
 
     async def _drain(self, grace: float) -> None:
         self._slots = 0
@@ -120,14 +112,13 @@ class Pool:
             # NATS restarted or lost patience. From now on this is the delivery to keep and to ack.
             running.delivery = delivery
             return None
-        execution = Execution(
-            delivery, call, self._line, self._executor.threads, self._executor.name
-        )
+        execution = Execution(delivery, call, self._line, self._executor)
         self._executions[call.key] = execution
         try:
             return await execution.perform(self._tools.get((call.agent, call.tool)), self._lease)
         finally:
             del self._executions[call.key]
+            self._executor.metrics.deliveries.labels(self.name, execution.outcome).inc()
 
     async def _on_cancel(self, message: Msg) -> None:
         with contextlib.suppress(msgspec.DecodeError, UnicodeError):
@@ -160,6 +151,7 @@ class Pool:
                 raise Misconfigured(f"The registration was refused. {reply.detail}")
             self._registered, self._lease = True, reply.lease_seconds or self._lease
             log.info("registered", extra={"pool": self.name, "executor": executor.name})
+            self._queue_exists.set()
             self._beat_now.ring()
             while self._registered:
                 await self._unregistered.wait(3600)

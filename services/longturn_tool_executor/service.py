@@ -10,13 +10,15 @@ from longturn.bus import subjects
 from longturn.bus.connection import Bus
 from longturn.bus.rejections import Rejections
 from longturn.declare.agents import Agent
-from longturn.service import ids
+from longturn.service import ids, tracing
 from longturn.service.errors import Misconfigured
 from longturn.service.probes import Probes
 from longturn.service.settings import Settings
 from longturn.service.tasks import together
 from longturn_tool_executor.execution import Served
-from longturn_tool_executor.pool import Executor, Pool
+from longturn_tool_executor.executor import Executor
+from longturn_tool_executor.metrics import Metrics
+from longturn_tool_executor.pool import Pool
 from longturn_tool_executor.threads import Threads
 
 log = logging.getLogger(__name__)
@@ -48,6 +50,8 @@ async def serve(
             slots=concurrency,
             threads=stack.enter_context(contextlib.closing(Threads())),
             rejections=Rejections(probes.registry),
+            metrics=Metrics(probes.registry),
+            tracing=stack.enter_context(tracing.from_environment("executor")),
         )
         running = []
         for name, tools in served.items():

@@ -1,20 +1,25 @@
 """The store, the bus and the engine, wired together as gateway and runner both need them."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from prometheus_client import CollectorRegistry
 
 from longturn.bus.connection import Bus
 from longturn.bus.rejections import Rejections
 from longturn.bus.topology import Topology
 from longturn.engine.apply import Engine
 from longturn.engine.dispatch import Dispatcher
+from longturn.engine.metrics import EventMetrics
 from longturn.engine.prices import Prices
 from longturn.service.errors import Unavailable
 from longturn.service.probes import Probes
 from longturn.service.settings import Settings
 from longturn.service.tasks import Alarm, Tasks
+from longturn.service.tracing import Tracing, from_environment
 from longturn.store import Store
 from longturn.store.database import Database
 
@@ -34,6 +39,9 @@ class Backend:
     prices: Prices
     rejections: Rejections
     tasks: Tasks
+    registry: CollectorRegistry = field(default_factory=CollectorRegistry)
+    tracing: Tracing = field(default_factory=Tracing)
+    streams_exist: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @contextlib.asynccontextmanager
@@ -43,13 +51,25 @@ async def open_backend(
     """Neither Postgres nor NATS needs to be up yet."""
     prices = Prices.load(settings.prices)
     store = Store(Database(settings.dsn, settings.database_connections))
-    with contextlib.closing(store.database):
+    with contextlib.closing(store.database), from_environment(name) as tracing:
         async with Bus(settings, name) as bus, Tasks() as tasks:
             topology = Topology(bus, settings)
             dispatcher = Dispatcher(store, bus, topology, settings.lease_seconds)
             engine = Engine(store, dispatcher, cache_bytes)
             rejections = Rejections(probes.registry)
-            backend = Backend(settings, store, bus, topology, engine, prices, rejections, tasks)
+            engine.listeners.append(EventMetrics(probes.registry))
+            backend = Backend(
+                settings,
+                store,
+                bus,
+                topology,
+                engine,
+                prices,
+                rejections,
+                tasks,
+                probes.registry,
+                tracing,
+            )
             probes.checks += [store.database.ping, bus.ping, Upkeep(backend).check]
             yield backend
             with contextlib.suppress(Unavailable):
@@ -95,6 +115,7 @@ class Upkeep:
         if self._problem:
             # Jobs can be published while Postgres is away, so the streams do not wait for it.
             await topology.ensure()
+            self._backend.streams_exist.set()
         await topology.ensure(await store.fleet.pools(), update=not self._updated)
         self._updated = True
         if self._intact != topology.tools_created:

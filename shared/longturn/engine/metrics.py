@@ -1,0 +1,120 @@
+"""Counts and logs events as they are committed, so each is counted once across the fleet."""
+
+import logging
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+from longturn.core import events as ev
+from longturn.core.state import Job
+from longturn.engine.apply import Change
+from longturn.service.metrics import SECONDS, Bounded
+
+log = logging.getLogger(__name__)
+
+TOKEN_KINDS = ("input", "output", "cache_write", "cache_read")
+
+
+class EventMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def counter(name: str, help_text: str, *labels: str) -> Counter:
+            return Counter(f"longturn_{name}", help_text, labels, registry=registry)
+
+        self._submitted = counter("jobs_submitted", "Jobs started.", "agent")
+        self._ended = counter("jobs_ended", "Endings of jobs.", "agent", "status")
+        self._failures = counter("job_failures", "Failures of jobs, by error code.", "code")
+        self._turns = counter("turns", "Model turns stored.", "model")
+        self._turn_retries = counter("turn_retries", "Attempts at a turn abandoned.", "cause")
+        self._tokens = counter("tokens", "Tokens reported by the API.", "model", "kind")
+        self._cost = counter(
+            "cost_dollars", "Dollars spent, where a price is known.", "agent", "model"
+        )
+        self._calls = counter("tool_calls", "Results of tool calls.", "tool", "result")
+        self._call_retries = counter("tool_retries", "Calls queued again.", "cause")
+        self._uncertain = counter("uncertain_calls", "Writes that may have taken effect.")
+        self._approvals = counter("approvals", "Approvals closed.", "decision")
+        self._compactions = counter("compactions", "Contexts replaced by a summary.")
+        self._notes = counter("notes", "Nudges, repairs and warnings to the model.", "reason")
+        self._turn_seconds = Histogram(
+            "longturn_turn_duration_seconds",
+            "From the start of a turn's last attempt to its stored reply.",
+            ["model", "effort"],
+            buckets=SECONDS,
+            registry=registry,
+        )
+        self._agent, self._model, self._tool, self._cause = (Bounded() for _ in range(4))
+        # A series that first appears at 1 is missed by `increase`, and so by alerts.
+        for cause in ("failed", "timeout", "lease_lost", "unavailable"):
+            self._call_retries.labels(cause)
+        for cause in (
+            "lease_lost",
+            "stalled",
+            "stream_cut",
+            "overloaded_error",
+            "rate_limit_error",
+        ):
+            self._turn_retries.labels(cause)
+
+    def __call__(self, change: Change) -> None:
+        for event in change.decision.events:
+            self._count(event, change)
+
+    def _count(self, event: ev.Event, change: Change) -> None:
+        job = change.decision.job
+        before = change.before or job
+        match event:
+            case ev.TurnCompleted():
+                model = self._model(before.model)
+                self._turns.labels(model).inc()
+                self._turn_seconds.labels(model, job.effort).observe(
+                    job.updated_at - before.turn.since
+                )
+                self._charge(before, event.usage, event.cost_usd)
+            case ev.ToolCompleted():
+                tool = event.tool if change.definition.offered(event.tool) else "unknown"
+                self._calls.labels(self._tool(tool), "error" if event.is_error else "ok").inc()
+            case ev.JobSubmitted():
+                self._submitted.labels(self._agent(job.agent)).inc()
+                log.info("job_submitted", extra={"job": job.id, "agent": job.agent})
+            case ev.JobCompleted() | ev.JobFailed() | ev.JobCancelled():
+                self._end(job)
+            case ev.TurnRetried():
+                self._turn_retries.labels(self._cause(event.cause)).inc()
+                self._charge(before, event.usage, event.cost_usd)
+                about = {"job": job.id, "cause": event.cause, "request_id": event.request_id}
+                log.warning("turn_retried", extra=about)
+            case ev.TurnInterrupted():
+                self._charge(before, event.usage, event.cost_usd)
+            case ev.ContextCompacted():
+                self._compactions.inc()
+                self._charge(before, event.usage, event.cost_usd)
+            case ev.ToolRetried():
+                self._call_retries.labels(event.cause).inc()
+                log.warning("tool_retried", extra={**_about(job, event), "cause": event.cause})
+            case ev.ToolUncertain():
+                self._uncertain.inc()
+                log.warning("tool_uncertain", extra=_about(job, event))
+            case ev.ApprovalDecided():
+                self._approvals.labels(event.decision).inc()
+                decided = {"decision": event.decision, "by": event.by}
+                log.info("approval_decided", extra={**_about(job, event), **decided})
+            case ev.NoteAdded():
+                self._notes.labels(event.reason).inc()
+
+    def _end(self, job: Job) -> None:
+        self._ended.labels(self._agent(job.agent), job.status).inc()
+        code = job.error and job.error.code
+        if code:
+            self._failures.labels(self._cause(code)).inc()
+        log.info("job_ended", extra={"job": job.id, "status": job.status, "code": code})
+
+    def _charge(self, job: Job, usage: ev.Usage | None, cost_usd: float | None) -> None:
+        if usage is None:
+            return
+        model = self._model(job.model)
+        for kind, field in zip(TOKEN_KINDS, usage.__struct_fields__, strict=True):
+            self._tokens.labels(model, kind).inc(max(getattr(usage, field), 0))
+        self._cost.labels(self._agent(job.agent), model).inc(max(cost_usd or 0.0, 0.0))
+
+
+def _about(job: Job, event: ev.ToolEvent) -> dict[str, str]:
+    return {"job": job.id, "call_id": event.call_id, "tool": event.tool}
