@@ -10,14 +10,14 @@ from longturn.core import limits
 from longturn.engine.apply import NoSuchJob
 from longturn.service.errors import Unavailable
 from longturn.service.probes import Probes
-from longturn_gateway import changing, reading
+from longturn_gateway import changing, console, deliveries, reading
 from longturn_gateway.access import Access
 from longturn_gateway.context import Gateway
 from longturn_gateway.problems import Refused
 
 log = logging.getLogger(__name__)
 
-ROUTES = [*changing.routes, *reading.routes]
+ROUTES = [*changing.routes, *reading.routes, *deliveries.routes]
 
 
 def build(gateway: Gateway, probes: Probes) -> web.Application:
@@ -28,6 +28,7 @@ def build(gateway: Gateway, probes: Probes) -> web.Application:
         path = route.path.replace("{name}", "{name:[^/]+}")
         app.router.add_route(route.method, path, functools.partial(route.serve, gateway, access))
     app.add_routes(probes.routes())
+    app.add_routes(console.routes())
     app.on_response_prepare.append(_harden)
     return app
 

@@ -14,8 +14,18 @@ from longturn_gateway.settings import GatewaySettings
 
 async def check(backend: Backend, settings: GatewaySettings, targets: list[str]) -> None:
     for index, target in enumerate(targets):
-        if not re.fullmatch(limits.NAME_PATTERN, target):
+        if re.fullmatch(limits.NAME_PATTERN, target):
+            await _check_name(backend, f"notify.{index}", target)
+        else:
             _check_url(settings, f"notify.{index}", target)
+
+
+async def _check_name(backend: Backend, field: str, name: str) -> None:
+    known = await backend.store.deliveries.names()
+    if name not in known:
+        advice = "Add it to the notifier's LONGTURN_NOTIFY_TARGETS."
+        advice += f" There are: {', '.join(known[:20])}." if known else ""
+        raise Refused.invalid(field, f"no target is named {name}. {advice}")
 
 
 def _check_url(settings: GatewaySettings, field: str, target: str) -> None:

@@ -1,0 +1,1 @@
+"""Tells people and programs what jobs need and how they end."""

@@ -99,6 +99,31 @@ class EventPage(View, frozen=True, kw_only=True):
     more: bool
 
 
+DeliveryStatus = Literal["pending", "delivered", "failed", "gone", "skipped"]
+
+
+class Delivery(View, frozen=True, kw_only=True):
+    """The event `seq` on its way to one target. `id` is the `webhook-id` of every attempt."""
+
+    id: str
+    seq: int
+    type: str
+    target: str
+    status: DeliveryStatus
+    attempts: int
+    detail: str | None
+    created_at: str
+    updated_at: str
+    next_attempt_at: str | None
+
+
+class DeliveryPage(View, frozen=True, kw_only=True):
+    """A job's deliveries, oldest first. `cursor` asks for the next page, if there is one."""
+
+    deliveries: list[Delivery]
+    cursor: str | None
+
+
 class ToolInfo(View, frozen=True, kw_only=True):
     """One of an agent's tools."""
 

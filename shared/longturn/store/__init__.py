@@ -2,6 +2,7 @@
 
 from longturn.store.commits import Commit, Commits
 from longturn.store.database import Database
+from longturn.store.deliveries import Deliveries
 from longturn.store.fleet import Fleet
 from longturn.store.jobs import Jobs
 from longturn.store.owed import Owed
@@ -13,6 +14,7 @@ class Store:
         self.fleet = Fleet(database)
         self.jobs = Jobs(database, self.fleet)
         self.owed = Owed(database)
+        self.deliveries = Deliveries(database, self.jobs)
         self._commits = Commits(database)
 
     async def commit(self, commit: Commit) -> bool:

@@ -30,7 +30,8 @@ SELECT seq, date_part('epoch', at) AS at, events FROM (
 ) page WHERE before < {PAGE_BYTES}
 """
 
-# Deletes nothing unless every job of the tree has ended, as seen under its lock.
+# Deletes nothing unless every job of the tree has ended, as seen under its lock. Deliveries go by
+# their foreign key, which also finds those added since this statement began.
 _DELETE = f"""
 WITH tree AS MATERIALIZED (
     SELECT id, status FROM longturn.jobs WHERE id = ANY($1) ORDER BY id FOR UPDATE

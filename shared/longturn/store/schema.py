@@ -134,3 +134,31 @@ sa.Table(
     _column("at", TIME),
     _column("data", sa.LargeBinary),
 )
+
+# One event on its way to one target, which is a job's own URL or an operator's name for one.
+# `lane` is that URL's origin, or the name. `due` is the next attempt, or the end of a lease.
+sa.Table(
+    "deliveries",
+    metadata,
+    _column("job", ID, primary_key=True),
+    _column("seq", sa.Integer, primary_key=True),
+    _column("id", ID, primary_key=True),
+    _column("type", sa.Text),
+    _column("target", ID),
+    _column("lane", ID),
+    _column("status", ID),
+    _column("attempts", sa.Integer),
+    _column("detail", sa.Text, nullable=True),
+    _column("holder", sa.Text, nullable=True),
+    _column("created_at", TIME),
+    _column("updated_at", TIME),
+    _column("due", TIME),
+    sa.ForeignKeyConstraint(["job"], ["longturn.jobs.id"], ondelete="CASCADE"),
+    sa.Index(
+        "deliveries_in_line", "lane", "due", "seq", postgresql_where=sa.text("status = 'pending'")
+    ),
+    sa.Index("deliveries_gone", "job", postgresql_where=sa.text("status = 'gone'")),
+)
+
+# Every name that a notifier has configured. What the names stand for is never stored.
+sa.Table("target_names", metadata, _column("name", ID, primary_key=True))

@@ -1,0 +1,83 @@
+"""One attempt at one delivery: whether to make it, and what follows from it."""
+
+import logging
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from longturn.service.tasks import persistently
+from longturn.store import Store
+from longturn.store.deliveries import Delivery
+from longturn.views import DeliveryStatus
+from longturn_notifier.channel import Channel, Notice, Outcome
+from longturn_notifier.metrics import Metrics
+from longturn_notifier.targets import Targets
+
+log = logging.getLogger(__name__)
+
+JITTER = 0.1
+# An outdated check-in that a receiver may have seen gets its quick retries. With the whole
+# schedule, a receiver that came back after a day would be flooded with them.
+OUTDATED_CHECK_IN_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Attempts:
+    store: Store
+    targets: Targets
+    metrics: Metrics
+    gaps: Sequence[float]
+    holder: str
+
+    async def make(self, delivery: Delivery) -> None:
+        job = await self.store.jobs.load(delivery.job)
+        entry = await self.store.jobs.entry(delivery.job, delivery.seq)
+        # Asked last: if the row is still there, job and event were not those of a reused id.
+        standing = await self.store.deliveries.standing(delivery, self.holder)
+        if job is None or entry is None or standing == "lost":
+            return
+        notice = Notice(delivery.id, job, entry)
+        if standing == "gone":
+            await self._record(delivery, "skipped", "the target answered 410 before")
+        elif not self.targets.wants(delivery.target, delivery.type):
+            await self._record(delivery, "skipped", "the target does not want this event")
+        elif _outdated(notice) and not 0 < delivery.attempts < OUTDATED_CHECK_IN_ATTEMPTS:
+            await self._record(delivery, "skipped", "the check-in is out of date")
+        else:
+            outcome = await self._send(self.targets.channel(delivery.target), notice)
+            if outcome.status == "failed" and delivery.attempts < len(self.gaps):
+                gap = self.gaps[delivery.attempts] * random.uniform(1, 1 + JITTER)
+                wait = max(gap, outcome.retry_after)
+                await self._record(delivery, "pending", outcome.detail, wait)
+            else:
+                await self._record(delivery, outcome.status, outcome.detail)
+
+    async def _send(self, channel: Channel | None, notice: Notice) -> Outcome:
+        if channel is None:
+            return Outcome("failed", "the name is not in this notifier's LONGTURN_NOTIFY_TARGETS")
+        try:
+            with self.metrics.duration.labels(channel.kind).time():
+                return await channel.send(notice)
+        except Exception:
+            # Spending an attempt keeps a delivery that can never be sent from coming back for ever.
+            log.exception("delivery_crashed", extra={"job": notice.job.id, "delivery": notice.id})
+            return Outcome("failed", "the notifier failed; its log says where")
+
+    async def _record(
+        self, delivery: Delivery, status: DeliveryStatus, detail: str, retry_in: float = 0.0
+    ) -> None:
+        channel = self.targets.channel(delivery.target)
+        outcome = "retried" if status == "pending" else status
+        self.metrics.outcomes.labels(channel.kind if channel else "webhook", outcome).inc()
+        levels = {"retried": logging.INFO, "failed": logging.WARNING, "gone": logging.WARNING}
+        facts = {"job": delivery.job, "delivery": delivery.id, "detail": detail}
+        log.log(levels.get(outcome, logging.DEBUG), f"delivery_{outcome}", extra=facts)
+        await persistently(
+            lambda: self.store.deliveries.settle(delivery, self.holder, status, detail, retry_in)
+        )
+
+
+def _outdated(notice: Notice) -> bool:
+    job, entry = notice.job, notice.entry
+    superseded = job.checked_in_at > round(entry.at, 3)
+    return entry.type == "job.checkin" and (superseded or job.ending is not None)

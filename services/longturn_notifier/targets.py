@@ -1,0 +1,56 @@
+"""Which targets an event goes to, and how each is reached."""
+
+from collections.abc import Sequence
+
+import aiohttp
+from yarl import URL
+
+from longturn_notifier.channel import Channel
+from longturn_notifier.messenger import Messenger
+from longturn_notifier.settings import NotifierSettings, is_webhook, signing_keys
+from longturn_notifier.webhook import Webhook
+
+
+def lane(target: str) -> str:
+    """URLs of one server share a lane: when one of them is slow, the others are likely to be."""
+    return f"//{URL(target).host_port_subcomponent}" if _is_url(target) else target
+
+
+def _is_url(target: str) -> bool:
+    return ":" in target
+
+
+class Targets:
+    """A target is a job's own URL, or a name in `LONGTURN_NOTIFY_TARGETS`."""
+
+    def __init__(self, settings: NotifierSettings, http: aiohttp.ClientSession) -> None:
+        self._http = http
+        self._keys = signing_keys(settings.webhook_secret) if settings.webhook_secret else []
+        self._named = settings.notify_targets
+        self._channels: dict[str, Channel] = {}
+        for name, target in self._named.items():
+            if is_webhook(target.url):
+                keys = signing_keys(target.secret) if target.secret else self._keys
+                url = target.url.get_secret_value()
+                self._channels[name] = Webhook(http, url, keys, target.link_only)
+            else:
+                self._channels[name] = Messenger(name, target, settings)
+        self._of_all_jobs = [name for name, target in self._named.items() if target.all_jobs]
+
+    def of(self, own: Sequence[str]) -> list[str]:
+        """A job's own targets and the deployment's, each once."""
+        return list(dict.fromkeys([*own, *self._of_all_jobs]))
+
+    def wants(self, target: str, event_type: str) -> bool:
+        return target not in self._named or self._named[target].wants(event_type)
+
+    def channel(self, target: str) -> Channel | None:
+        """None for a name that only other notifiers have, or had."""
+        if _is_url(target):
+            return Webhook(self._http, target, self._keys)
+        return self._channels.get(target)
+
+    def close(self) -> None:
+        for channel in self._channels.values():
+            if isinstance(channel, Messenger):
+                channel.close()
