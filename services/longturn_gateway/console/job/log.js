@@ -1,0 +1,174 @@
+// Folds a job's stream into what its page shows. It touches no element, so a long history is cheap.
+//
+// `entries` are the transcript, `spans` the timeline and `events` the log itself. Each list only
+// grows, and an item's `version` rises whenever it changes. Unknown types of event are skipped.
+
+import * as format from "../lib/format.js";
+
+const NOTES = {
+  nudge: "Nudged the agent to finish",
+  repair: "Asked the agent to repair its answer",
+  loop: "Warned the agent that it is looping",
+  late_result: "Told the agent of a late result",
+  interrupted: "Told the agent that it was interrupted",
+};
+
+const by = (who) => (who ? ` by ${who}` : "");
+const seconds = (from, to) => (Date.parse(to) - Date.parse(from)) / 1000;
+
+function change(item, changes) {
+  return item && Object.assign(item, changes, { version: item.version + 1 });
+}
+
+export class Log {
+  entries = [];
+  spans = [];
+  events = [];
+  #calls = new Map();
+  #turn = null;
+  #now = ""; // the time of the event being folded
+
+  get seq() {
+    return this.events.at(-1)?.seq ?? 0;
+  }
+
+  take(message) {
+    if (message.type === "delta") this.#delta(message);
+    else if (message.type === "progress") change(this.#calls.get(message.call_id), { progress: message.text });
+    else if (message.seq) {
+      this.events.push(message);
+      this.#now = message.time;
+      this.#folds[message.type]?.(message.data, this.#calls.get(message.data.call_id));
+    }
+  }
+
+  #folds = {
+    "job.submitted": ({ input, by, parent }) => this.#add("user", { input, by: parent?.job ?? by }),
+    "message.received": ({ text, by }) => this.#add("user", { input: text, by }),
+    "job.completed": ({ output }) =>
+      this.#notice("good", "Completed", { value: typeof output === "string" ? undefined : output }),
+    "job.failed": ({ error }) => {
+      const request = error.request_id ? ` (request ${error.request_id})` : "";
+      this.#notice("bad", `Failed: ${error.code}`, { text: error.message + request });
+    },
+    "job.cancelled": (data) => this.#notice("plain", `Cancelled${by(data.by)}`),
+    "job.resumed": (data) => this.#resumed(data),
+    "turn.started": ({ turn, attempt, compacting }) => {
+      const span = this.#span("model", compacting ? "Summarizing" : `Turn ${turn}`);
+      this.#turn = this.#add("turn", { turn, attempt, span, live: true, blocks: [] });
+    },
+    "turn.completed": ({ content, usage, cost_usd, model }) =>
+      this.#endTurn({ blocks: content, usage, cost_usd, model }),
+    "turn.interrupted": ({ text, cause }) =>
+      this.#endTurn({ blocks: [{ type: "text", text }], cut: cause }, "bad"),
+    "turn.retried": ({ turn, cause, message, wait, model }) => {
+      this.#endTurn({ blocks: [] }, "bad");
+      const how = `${wait ? ` after ${format.duration(wait)}` : ""}${model ? ` on ${model}` : ""}`;
+      this.#notice("warn", `Turn ${turn} is tried again${how}: ${cause}`, { more: message });
+    },
+    "context.compacted": ({ tokens_before, tokens_after, content }) => {
+      this.#endTurn({ blocks: [] });
+      const sizes = `${format.compact(tokens_before)} to ${format.compact(tokens_after)} tokens`;
+      this.#notice("plain", `Context compacted from ${sizes}`, { more: content[0]?.content });
+    },
+    "context.trimmed": ({ note }) => this.#notice("warn", "Newest input trimmed", { more: note }),
+    "note.added": ({ reason, text }) => this.#notice("plain", NOTES[reason] ?? "Note", { more: text }),
+    "tool.requested": ({ call_id, tool, input }) => {
+      const span = this.#span("tool", tool);
+      this.#calls.set(call_id, this.#add("call", { tool, input, span, state: "running", remarks: [] }));
+    },
+    "tool.retried": ({ cause, message }, call) => this.#remark(call, `Retried (${cause}): ${message}`),
+    "tool.uncertain": ({ cause }, call) =>
+      this.#remark(call, `It may have taken effect. It started, but ${cause}`, { state: "uncertain" }),
+    "tool.late": ({ content, is_error }, call) => {
+      const remark = `Its result arrived late: it ${is_error ? "did not take" : "took"} effect.`;
+      this.#remark(call, remark, { late: content });
+    },
+    "tool.completed": (data, call) => this.#completed(data, call),
+    "approval.requested": (_, call) => this.#wait(call, `Approval of ${call.tool}`),
+    "approval.decided": (data, call) => this.#decided(data, call),
+    "question.asked": ({ question }, call) => change(this.#wait(call, "Question"), { question }),
+    "question.answered": ({ text, by }) => this.#add("user", { input: text, by }),
+    "message.sent": ({ text, level }, call) => change(call, { kind: "message", text, level }),
+    "subagent.started": ({ agent, child }, call) => {
+      change(call.span, { label: `Subagent ${agent}` });
+      change(call, { agent, child });
+    },
+  };
+
+  #add(kind, fields) {
+    const entry = { kind, at: this.#now, version: 0, ...fields };
+    this.entries.push(entry);
+    return entry;
+  }
+
+  #notice(tone, title, fields) {
+    this.#add("notice", { tone, title, ...fields });
+  }
+
+  #span(tone, label) {
+    const span = { tone, label, from: this.#now, to: null, version: 0 };
+    this.spans.push(span);
+    return span;
+  }
+
+  /** Ends a span, and returns how long it lasted. */
+  #close(span, tone = span.tone) {
+    if (!span.to) change(span, { to: this.#now, tone });
+    return seconds(span.from, span.to);
+  }
+
+  #endTurn(changes, tone) {
+    const turn = this.#turn;
+    if (turn) change(turn, { ...changes, live: false, seconds: this.#close(turn.span, tone) });
+    this.#turn = null;
+  }
+
+  /** After a reconnect the text so far comes again, so only what is past the known end is added. */
+  #delta({ turn, attempt, block, kind, offset, text }) {
+    const live = this.#turn;
+    if (live?.turn !== turn || live.attempt !== attempt) return;
+    const known = (live.blocks[block] ??= { type: kind, [kind]: "", points: 0 });
+    const points = [...text];
+    known[kind] += offset > known.points ? `… ${text}` : points.slice(known.points - offset).join("");
+    known.points = Math.max(known.points, offset + points.length);
+    change(live);
+  }
+
+  #resumed({ cause, by: who, budget_usd, max_turns, model }) {
+    const title = [
+      `${cause === "retry" ? "Retried" : "Reopened"}${by(who)}`,
+      budget_usd && `budget ${format.dollars(budget_usd)}`,
+      max_turns && `limit ${format.plural(max_turns, "turn")}`,
+      model,
+    ];
+    this.#notice("plain", title.filter(Boolean).join(" · "));
+  }
+
+  #remark(call, text, changes) {
+    change(call, { ...changes, remarks: [...call.remarks, text] });
+  }
+
+  #wait(call, label) {
+    this.#close(call.span);
+    return change(call, { state: "waiting", span: this.#span("person", label) });
+  }
+
+  #decided({ decision, by: who, input, reason }, call) {
+    const waited = format.duration(this.#close(call.span));
+    const verdict = `${format.sentence(decision)}${input ? " with edits" : ""}${by(who)}`;
+    const edit = input && { input, proposed: call.proposed ?? call.input };
+    const next =
+      decision === "approved"
+        ? { state: "running", span: this.#span("tool", call.tool), ...edit }
+        : { state: decision };
+    this.#remark(call, `${verdict} after ${waited}${reason ? `: ${reason}` : ""}`, next);
+  }
+
+  #completed({ content, is_error }, call) {
+    const open = call.state === "running" || call.state === "waiting";
+    const state = open ? (is_error ? "error" : "done") : call.state;
+    const took = this.#close(call.span, is_error ? "bad" : undefined);
+    change(call, { state, result: content, seconds: took, progress: null });
+  }
+}
