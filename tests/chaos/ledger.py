@@ -1,0 +1,18 @@
+"""A file of side effects: the outside world, which no crash of longturn can undo or hide."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+
+def record(ctx, tool, ref=""):
+    """Append a line to the ledger that the job's metadata names, in one atomic write."""
+    line = {"tool": tool, "ref": ref, "key": ctx.idempotency_key, "pid": os.getpid()}
+    with open(ctx.metadata["ledger"], "ab", buffering=0) as ledger:
+        ledger.write(json.dumps(line | {"at": time.time()}).encode() + b"\n")
+
+
+def read(path):
+    written = Path(path).read_text() if Path(path).exists() else ""
+    return [json.loads(line) for line in written.split("\n")[:-1]]

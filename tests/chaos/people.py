@@ -1,0 +1,99 @@
+"""Those who use the system: they submit jobs, answer the inbox and receive webhooks."""
+
+import asyncio
+import contextlib
+import random
+import time
+
+import aiohttp
+from aiohttp import web
+
+from tests.chaos import plans
+
+REQUEST_TIMEOUT = aiohttp.ClientTimeout(2)
+RETRY_SECONDS = 0.1
+SHUN_SECONDS = 5.0
+INBOX_SECONDS = 0.2
+
+
+class People:
+    def __init__(self, gateways, ledger):
+        self.acknowledged = []
+        self.approved_at = {}  # by `ref`: just before the approval was first sent
+        self.webhooks = set()  # the ids of the events received
+        self.surprises = []  # answers that no fault excuses
+        self._failed_at = {gateway.url: 0.0 for gateway in gateways}
+        self._ledger = str(ledger)
+        self._exits = contextlib.AsyncExitStack()
+
+    async def __aenter__(self):
+        self._http = await self._exits.enter_async_context(aiohttp.ClientSession())
+        app = web.Application()
+        app.router.add_post("/", self._receive)
+        receiver = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await receiver.setup()
+        self._exits.push_async_callback(receiver.cleanup)
+        await web.TCPSite(receiver, "127.0.0.1", 0).start()
+        self._webhook_url = f"http://127.0.0.1:{receiver.addresses[0][1]}/"
+        return self
+
+    async def __aexit__(self, *_):
+        await self._exits.aclose()
+
+    async def submit(self, order, delay):
+        await asyncio.sleep(delay)
+        body = {"id": order, "agent": "shop", "input": plans.task(order)}
+        body |= {"metadata": {"ledger": self._ledger}, "notify": [self._webhook_url]}
+        if await self._request("POST", "/v1/jobs", body):
+            self.acknowledged.append(order)
+
+    async def attend(self):
+        """Decide everything in the inbox once, until cancelled."""
+        seen = set()
+        async with asyncio.TaskGroup() as deciding:
+            while True:
+                for wait in (await self._request("GET", "/v1/inbox"))["items"]:
+                    if (key := (wait["job"], wait["call_id"], wait["since"])) not in seen:
+                        seen.add(key)
+                        deciding.create_task(self._decide(wait))
+                await asyncio.sleep(INBOX_SECONDS)
+
+    async def log_of(self, job):
+        events, more = [], True
+        while more:
+            after = events[-1]["seq"] if events else 0
+            if not (page := await self._request("GET", f"/v1/jobs/{job}/events?after={after}")):
+                break
+            events, more = events + page["events"], page["more"]
+        return events
+
+    async def _decide(self, wait):
+        call = f"/v1/jobs/{wait['job']}/calls/{wait['call_id']}"
+        if wait["kind"] == "question":
+            await self._request("POST", f"{call}/answer", {"text": "Yes."})
+        elif (ref := wait["input"]["ref"]).endswith(plans.DENIED):
+            await self._request("POST", f"{call}/deny", {})
+        else:
+            self.approved_at.setdefault(ref, time.time())
+            await self._request("POST", f"{call}/approve", {})
+
+    async def _request(self, method, path, body=None):
+        """Ask one gateway or another until one answers, as a client behind a balancer would."""
+        while True:
+            long_ago = time.time() - SHUN_SECONDS
+            sound = [url for url, at in self._failed_at.items() if at < long_ago]
+            url = random.choice(sound or list(self._failed_at))
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+                options = {"json": body, "timeout": REQUEST_TIMEOUT}
+                async with self._http.request(method, url + path, **options) as reply:
+                    if reply.ok:
+                        return await reply.json()
+                    if reply.status != 503 or "Retry-After" not in reply.headers:
+                        self.surprises.append(f"{method} {path}: {await reply.text()}")
+                        return None
+            self._failed_at[url] = time.time()
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _receive(self, request):
+        self.webhooks.add((await request.json())["id"])
+        return web.Response(status=204)

@@ -1,0 +1,136 @@
+"""One run: start everything, feed it jobs and faults, let it settle, and gather the evidence."""
+
+import asyncio
+import base64
+import contextlib
+import random
+import secrets
+import sys
+import time
+
+import asyncpg
+
+from longturn_cli.embedded import Postgres
+from longturn_simulator import Simulator
+from tests.chaos import ledger, plans
+from tests.chaos.audit import Evidence
+from tests.chaos.broker import Broker
+from tests.chaos.faults import World
+from tests.chaos.people import People
+from tests.support.deployment import Deployment
+from tests.support.waiting import until
+
+SERVICES = [["gateway"]] * 2 + [["runner"]] * 2 + [["executor", "tests.chaos.app"]] * 2
+SERVICES += [["notifier"]]
+LEAD_SECONDS = 1.5  # each fault's share of the jobs is submitted over this long, just before it
+SETTLE_SECONDS = 120
+
+
+async def run(options, kinds, directory):
+    model = Simulator(plans.script(options.seed), record=False)
+    async with model, _world(options, directory, model.url) as world:
+        _say(f"Seed {options.seed}, lease {world.lease:g} s, nats-server {world.broker.version}.")
+        people = People(world.deployment.of("gateway"), world.ledger)
+        async with people, asyncio.TaskGroup() as background:
+            attending = background.create_task(people.attend())
+            await _storm(world, people, options, kinds)
+            await _settle(world)
+            attending.cancel()
+            logs = await _logs(people)
+        return Evidence(
+            acknowledged=people.acknowledged,
+            logs=logs,
+            ledger=ledger.read(world.ledger),
+            approved_at=people.approved_at,
+            refusals=[refusal.message for refusal in model.refused],
+            on_the_bus=world.on_the_bus | await world.broker.events(),
+            webhooks=people.webhooks,
+            struck=world.struck,
+            mishaps=[*world.mishaps, *people.surprises, *world.deployment.errors()],
+        )
+
+
+@contextlib.asynccontextmanager
+async def _world(options, directory, model_url):
+    replicas = 3 if options.nats_cluster else 1
+    settings = {
+        "lease_seconds": options.lease,
+        "nats_replicas": replicas,
+        "webhook_secret": "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(),
+    }
+    with Postgres(directory / "postgres", durable=True) as postgres:
+        async with (
+            Broker(directory, replicas) as broker,
+            Deployment(directory, postgres.url, broker.url, model_url, **settings) as deployment,
+        ):
+            for command in SERVICES:
+                await deployment.add(*command, ready=False)
+            await deployment.ready()
+            yield World(postgres, broker, deployment, directory / "ledger", options.lease)
+
+
+async def _storm(world, people, options, kinds):
+    """Deal the kinds out like cards, so that all have come once before any comes twice."""
+    chance, started = random.Random(options.seed), time.time()
+    orders = [f"o{number}" for number in range(options.jobs)]
+    deck, active = [], {}
+    async with asyncio.TaskGroup() as tasks:
+        for number in range(options.faults):
+            deck = deck or chance.sample(kinds, len(kinds))
+            kind = deck.pop()
+            await _room_for(kind, active, options.overlap)
+            for order in orders[number :: options.faults]:
+                tasks.create_task(people.submit(order, chance.uniform(0, LEAD_SECONDS)))
+            await asyncio.sleep(LEAD_SECONDS)
+            _require_alive(world, active)
+            _say(f"{time.time() - started:6.1f} s  {number + 1}/{options.faults}  {kind.name}")
+            task = tasks.create_task(kind.inflict(world, random.Random(chance.random())))
+            active[task] = kind
+            task.add_done_callback(active.pop)
+
+
+async def _room_for(kind, active, overlap):
+    while len(active) >= overlap or any(kind.parts & other.parts for other in active.values()):
+        await asyncio.wait(list(active), return_when=asyncio.FIRST_COMPLETED)
+
+
+def _require_alive(world, active):
+    """A later restart would hide that a service had died of its own accord."""
+    under_fault = {part for kind in active.values() for part in kind.parts}
+    for service in world.deployment.services:
+        if service.role not in under_fault:
+            assert service.exit_code is None, f"{service.name} died with {service.exit_code}."
+
+
+async def _settle(world):
+    """Wait until nothing is owed. Whatever is still undone after that, the audit will find."""
+    await world.deployment.ready()
+    query = """
+        SELECT (SELECT count(*) FROM longturn.work)
+            + (SELECT count(*) FROM longturn.jobs WHERE status IN ('queued', 'running', 'waiting'))
+    """
+    connection = await asyncpg.connect(world.postgres.url)
+
+    async def nothing_is_owed():
+        return await connection.fetchval(query) == 0
+
+    try:
+        await until(nothing_is_owed, SETTLE_SECONDS)
+    except AssertionError:
+        owed = await connection.fetch("SELECT job, key, holder FROM longturn.work LIMIT 5")
+        world.mishaps.append(f"still owed after {SETTLE_SECONDS} s: {list(map(tuple, owed))}")
+    finally:
+        await connection.close()
+
+
+async def _logs(people):
+    logs, unread = {}, list(people.acknowledged)
+    while unread:
+        job = unread.pop()
+        logs[job] = await people.log_of(job)
+        unread += [e["data"]["child"] for e in logs[job] if e["type"] == "subagent.started"]
+    return logs
+
+
+def _say(progress):
+    print(progress, file=sys.stderr, flush=True)
