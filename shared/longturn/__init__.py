@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from longturn.client import AsyncClient, Client, ClientError
     from longturn.declare.agents import Agent
     from longturn.declare.context import ToolContext
     from longturn.declare.errors import DefinitionError, ToolError
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "AsyncClient",
+    "Client",
+    "ClientError",
     "DefinitionError",
     "Document",
     "File",
@@ -25,6 +29,9 @@ __all__ = [
 # Every service and command imports this package, so each name is loaded on first use.
 _HOMES = {
     "Agent": "declare.agents",
+    "AsyncClient": "client",
+    "Client": "client",
+    "ClientError": "client",
     "DefinitionError": "declare.errors",
     "Document": "declare.results",
     "File": "declare.results",

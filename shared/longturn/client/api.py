@@ -1,0 +1,200 @@
+"""One method for each route. `Client` is made from these, so they are written once."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any, Self
+
+from longturn.client import stream
+from longturn.client.files import Files, attach
+from longturn.client.transport import Transport, decode, job_path
+from longturn.core.definition import Effort
+from longturn.core.state import Status
+from longturn.core.values import Content
+from longturn.service import ids
+from longturn.views import AgentInfo, AgentList, DeliveryPage, Event, EventPage, Inbox, Job, JobPage
+
+RETRY_SECONDS = 30.0
+POLL_SECONDS = 50.0  # under the minute after which many proxies drop a silent request
+
+
+class AsyncClient:
+    """The gateway at `url` (default `LONGTURN_URL`), with `token` (default `LONGTURN_TOKEN`).
+
+    Through an outage a request is repeated for `retry_seconds`; then it raises `ClientError`.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        retry_seconds: float = RETRY_SECONDS,
+    ) -> None:
+        self._transport = Transport(url, token, retry_seconds)
+        self.url = self._transport.url
+
+    async def close(self) -> None:
+        await self._transport.http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def submit(
+        self,
+        agent: str,
+        input: Content,
+        *,
+        id: str | None = None,
+        files: Files = (),
+        effort: Effort | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        notify: Sequence[str] | None = None,
+        check_in_seconds: float | None = None,
+        max_turns: int | None = None,
+        budget_usd: float | None = None,
+    ) -> Job:
+        """Start a job. `files` are paths, or names with their bytes."""
+        return await self._transport.post(
+            Job,
+            "/v1/jobs",
+            agent=agent,
+            input=await asyncio.to_thread(attach, input, files) if files else input,
+            id=ids.job_id() if id is None else id,
+            effort=effort,
+            metadata=None if metadata is None else dict(metadata),
+            notify=notify,
+            check_in_seconds=check_in_seconds,
+            max_turns=max_turns,
+            budget_usd=budget_usd,
+        )
+
+    async def job(self, job_id: str) -> Job:
+        """A job as it stands."""
+        return await self._transport.get(Job, job_path(job_id))
+
+    async def wait(self, job_id: str, timeout: float | None = None) -> Job:
+        """The job, once it has ended or needs a person. Raises TimeoutError after `timeout`."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while True:
+            seconds = min(max(deadline - time.monotonic(), 0), POLL_SECONDS)
+            job = await self._transport.get(Job, job_path(job_id), wait=seconds)
+            if job.status not in ("queued", "running"):
+                return job
+            if time.monotonic() >= deadline:
+                doing = job.progress.activity
+                raise TimeoutError(f"Job {job_id} is still {job.status} after {timeout} s: {doing}")
+
+    async def jobs(
+        self,
+        *,
+        status: Status | None = None,
+        agent: str | None = None,
+        root: str | None = None,
+        cursor: str | None = None,
+        limit: int | None = None,
+    ) -> JobPage:
+        """A page of jobs, newest first. `root` lists a job's subagents."""
+        return await self._transport.get(
+            JobPage, "/v1/jobs", status=status, agent=agent, root=root, cursor=cursor, limit=limit
+        )
+
+    async def inbox(self, *, cursor: str | None = None, limit: int | None = None) -> Inbox:
+        """A page of the approvals and questions that wait for a person."""
+        return await self._transport.get(Inbox, "/v1/inbox", cursor=cursor, limit=limit)
+
+    async def agents(self) -> list[AgentInfo]:
+        """The agents that executors have registered."""
+        return (await self._transport.get(AgentList, "/v1/agents")).agents
+
+    async def history(self, job_id: str, *, after: int = 0) -> list[Event]:
+        """The events so far, with no waiting for more."""
+        events: list[Event] = []
+        while True:
+            page = await self._transport.get(EventPage, job_path(job_id, "events"), after=after)
+            events += page.events
+            if not page.more:
+                return events
+            after = events[-1].seq
+
+    async def event(self, job_id: str, seq: int) -> Event:
+        """One event, whole."""
+        return await self._transport.get(Event, job_path(job_id, "events", str(seq)))
+
+    async def events(
+        self, job_id: str, *, after: int = 0, follow: bool = False
+    ) -> AsyncGenerator[Event, None]:
+        """Each event once and in order, until the job ends; with `follow`, past its end."""
+        async with contextlib.aclosing(self.watch(job_id, after=after, follow=follow)) as updates:
+            async for update in updates:
+                if isinstance(update, Event):
+                    yield update
+
+    def watch(
+        self, job_id: str, *, after: int = 0, follow: bool = False
+    ) -> AsyncGenerator[stream.Update, None]:
+        """As `events`, and between them deltas, tool progress and heartbeats."""
+        return stream.updates(self._transport, job_id, after, follow)
+
+    async def deliveries(
+        self, job_id: str, *, cursor: str | None = None, limit: int | None = None
+    ) -> DeliveryPage:
+        """A page of the job's notifications, and how far each has got."""
+        path = job_path(job_id, "deliveries")
+        return await self._transport.get(DeliveryPage, path, cursor=cursor, limit=limit)
+
+    async def download(self, job_id: str, name: str) -> bytes:
+        """One of the job's files."""
+        return await self._transport.send("GET", job_path(job_id, "files", name))
+
+    async def send(
+        self, job_id: str, text: str, *, interrupt: bool = False, id: str | None = None
+    ) -> Job:
+        """Send the agent a message. It joins the next turn, and reopens a job that has ended."""
+        path, id = job_path(job_id, "messages"), ids.token(20) if id is None else id
+        return await self._transport.post(Job, path, text=text, interrupt=interrupt, id=id)
+
+    async def approve(
+        self, job_id: str, call_id: str, *, input: Mapping[str, Any] | None = None
+    ) -> Job:
+        """Let a call run; with `input`, on these arguments instead of the model's."""
+        path = job_path(job_id, "calls", call_id, "approve")
+        return await self._transport.post(Job, path, input=None if input is None else dict(input))
+
+    async def deny(self, job_id: str, call_id: str, reason: str | None = None) -> Job:
+        """Refuse a call. The model is told the `reason`."""
+        path = job_path(job_id, "calls", call_id, "deny")
+        return await self._transport.post(Job, path, reason=reason)
+
+    async def answer(self, job_id: str, call_id: str, text: str) -> Job:
+        """Answer the agent's question."""
+        path = job_path(job_id, "calls", call_id, "answer")
+        return await self._transport.post(Job, path, text=text)
+
+    async def cancel(self, job_id: str) -> Job:
+        """Stop a job, its tools and its subagents."""
+        return await self._transport.post(Job, job_path(job_id, "cancel"))
+
+    async def retry(
+        self,
+        job_id: str,
+        *,
+        max_turns: int | None = None,
+        budget_usd: float | None = None,
+        model: str | None = None,
+    ) -> Job:
+        """Continue a failed job from its last event."""
+        body = {"max_turns": max_turns, "budget_usd": budget_usd, "model": model}
+        reply = await self._transport.send(
+            "POST", job_path(job_id, "retry"), body=body, if_repeated="job_not_failed"
+        )
+        return decode(Job, reply) if reply else await self.job(job_id)
+
+    async def delete(self, job_id: str) -> None:
+        """Remove an ended job and its subagents."""
+        await self._transport.send("DELETE", job_path(job_id), if_repeated="job_not_found")

@@ -1,0 +1,106 @@
+"""`Client`: the methods of `AsyncClient`, run on a loop in a background thread."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from longturn.client.api import RETRY_SECONDS, AsyncClient
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process, as a fork leaves threads behind
+
+
+def _loop() -> asyncio.AbstractEventLoop:
+    if os.getpid() not in _loops:
+        new = asyncio.new_event_loop()
+        if _loops.setdefault(os.getpid(), new) is new:
+            threading.Thread(target=new.run_forever, name="longturn-client", daemon=True).start()
+        else:
+            new.close()
+    return _loops[os.getpid()]
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    future = asyncio.run_coroutine_threadsafe(work, _loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After a Ctrl-C, the request must not go on being retried.
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _run(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate["Client", P], Generator[T, None, None]]:
+    @functools.wraps(method)
+    def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        items = method(self._inner, *args, **kwargs)  # Once it is dropped, its loop closes it.
+
+        async def step() -> T | None:
+            return await anext(items, None)
+
+        while (item := _run(step())) is not None:
+            yield item
+
+    return iterate
+
+
+class Client:
+    """`AsyncClient` for code that is not async. Threads and forked processes can share one."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        retry_seconds: float = RETRY_SECONDS,
+    ) -> None:
+        self._connect = functools.partial(AsyncClient, url, token, retry_seconds=retry_seconds)
+        self._by_process: dict[int, AsyncClient] = {}
+        self.url = self._inner.url
+
+    @property
+    def _inner(self) -> AsyncClient:
+        known = self._by_process
+        return known.get(os.getpid()) or known.setdefault(os.getpid(), self._connect())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    close = _blocking(AsyncClient.close)
+    submit = _blocking(AsyncClient.submit)
+    job = _blocking(AsyncClient.job)
+    wait = _blocking(AsyncClient.wait)
+    jobs = _blocking(AsyncClient.jobs)
+    inbox = _blocking(AsyncClient.inbox)
+    agents = _blocking(AsyncClient.agents)
+    history = _blocking(AsyncClient.history)
+    event = _blocking(AsyncClient.event)
+    events = _iterating(AsyncClient.events)
+    watch = _iterating(AsyncClient.watch)
+    deliveries = _blocking(AsyncClient.deliveries)
+    download = _blocking(AsyncClient.download)
+    send = _blocking(AsyncClient.send)
+    approve = _blocking(AsyncClient.approve)
+    deny = _blocking(AsyncClient.deny)
+    answer = _blocking(AsyncClient.answer)
+    cancel = _blocking(AsyncClient.cancel)
+    retry = _blocking(AsyncClient.retry)
+    delete = _blocking(AsyncClient.delete)
