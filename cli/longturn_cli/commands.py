@@ -1,56 +1,26 @@
 """The table of commands. `--help` runs only this, so it imports nothing slow."""
 
 import argparse
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from pathlib import Path
+from typing import NoReturn
 
 from longturn_cli.errors import Exit
+from longturn_cli.options import Command, Option, assignment, flag, json_object, number, option
 
 PORTS = {"gateway": 8700, "runner": 8701, "executor": 8702, "notifier": 8703, "simulator": 8704}
 
-Option = Callable[[argparse.ArgumentParser], object]
-
-
-class Command(NamedTuple):
-    """`target` is a `module:function` of this package, which takes the parsed arguments.
-
-    With `drains`, those include `stop`, and a signal no longer raises KeyboardInterrupt.
-    """
-
-    name: str
-    target: str
-    summary: str
-    options: Sequence[Option] = ()
-    drains: bool = False
-
-
-def option(name: str, help: str, **how: Any) -> Option:
-    return lambda parser: parser.add_argument(name, help=help, **how)
-
-
-def flag(name: str, help: str) -> Option:
-    return option(name, help, action="store_true")
-
-
-def number(kind: type[int] | type[float], least: float, most: float) -> Callable[[str], float]:
-    def read(text: str) -> float:
-        try:
-            value = kind(text)
-        except ValueError:
-            value = math.nan
-        if not least <= value <= most:
-            noun = "whole number" if kind is int else "number"
-            raise argparse.ArgumentTypeError(f"must be a {noun} from {least:,} to {most:,}")
-        return value
-
-    return read
-
-
 SECONDS = {"type": number(float, 0, 10**8), "metavar": "SECONDS"}
 COUNT = {"type": number(int, 1, 10**6), "metavar": "N"}
+DIRECTORY = {"type": Path, "metavar": "DIRECTORY"}
 APP = "a Python file or module; every Agent in it is served"
 GRACE = option("--grace", "how long a stop waits for work in hand", **SECONDS)
+SCRIPT = option(
+    "--script",
+    "the model's script (default: the demo's); NAME is `script` unless given",
+    default="longturn_cli.demo.model",
+    metavar="FILE_OR_MODULE[:NAME]",
+)
+PACE = option("--pace", "between simulated deltas (default 0.03)", default=0.03, **SECONDS)
 
 
 def address(service: str) -> list[Option]:
@@ -90,17 +60,133 @@ SERVICES = [
     service(
         "simulator",
         "Serve a simulated Messages API",
-        option(
-            "--script",
-            "the model's script (default: the demo's); NAME is `script` unless given",
-            default="longturn_cli.demo.model",
-            metavar="FILE_OR_MODULE[:NAME]",
-        ),
+        SCRIPT,
         option("--pace", "the time between deltas (default 0)", default=0, **SECONDS),
     ),
 ]
 
-GROUPS = {"Run in production": SERVICES}
+LOCAL = [
+    Command(
+        "demo",
+        "demo.command:demo",
+        "Watch a refund agent work, on a private Postgres and NATS",
+        [
+            flag("--yes", "approve for me, and answer a question with its first option"),
+            option("--order", "default A-1001; A-1002 is six months old", default="A-1001"),
+            PACE,
+        ],
+        drains=True,
+    ),
+    Command(
+        "dev",
+        "dev:dev",
+        "Run every service in one process, with your agents",
+        [
+            option("apps", f"{APP} (default: the demo's)", nargs="*", metavar="APP"),
+            option("--data-dir", "default .longturn", default=".longturn", **DIRECTORY),
+            *address("gateway"),
+            option("--grace", "how long a stop waits (default 10)", default=10, **SECONDS),
+            SCRIPT,
+            PACE,
+        ],
+        drains=True,
+    ),
+]
+
+
+def remote(target: str, summary: str, *options: Option) -> Command:
+    shared = [
+        flag("--json", "print JSON, for scripts"),
+        option("--url", "the gateway (default LONGTURN_URL, else http://127.0.0.1:8700)"),
+    ]
+    return Command(target.partition(":")[2], target, summary, [*options, *shared])
+
+
+JOB = option("job", "the job's id", metavar="JOB")
+CALL = option("call", "the call's id; needed only if several wait", nargs="?", metavar="CALL")
+TEXT = option("text", "or - to read standard input", metavar="TEXT")
+LIMITS = [
+    option("--max-turns", "model turns for each message", **COUNT),
+    option("--budget-usd", "what the job may spend", type=number(float, 0, 10**9), metavar="USD"),
+]
+SUBMISSION = [
+    option("agent", "the agent's name", metavar="AGENT"),
+    TEXT,
+    option("--file", "attach a file; repeatable", action="append", default=[], metavar="PATH"),
+    option("--id", "the job's id; submitting it again starts nothing"),
+    option("--effort", "instead of the agent's", choices=["low", "medium", "high", "xhigh", "max"]),
+    option("--metadata", "an object for the tools to read", type=json_object, metavar="JSON"),
+    option("--notify", "a URL or a target's name; repeatable", action="append", metavar="TARGET"),
+    option("--check-in", "report progress this often", **SECONDS),
+    *LIMITS,
+]
+VIEW = [
+    option("--save", "save the files that the agent hands back here", **DIRECTORY),
+    flag("--no-wait", "exit with 4 as soon as the job needs a person"),
+]
+STATUSES = ["queued", "running", "waiting", "completed", "failed", "cancelled"]
+
+JOBS = [
+    remote("watching:run", "Start a job and watch it", *SUBMISSION, *VIEW),
+    remote("changing:submit", "Start a job and print its id", *SUBMISSION),
+    remote("watching:watch", "Show a job's history, and then follow it live", JOB, *VIEW),
+    remote(
+        "reading:jobs",
+        "List jobs, newest first",
+        option("--status", "only jobs with this status", choices=STATUSES),
+        option("--agent", "only this agent's jobs"),
+        option("--limit", "at most this many (default 50)", default=50, **COUNT),
+    ),
+    remote(
+        "reading:show",
+        "Show where a job stands",
+        JOB,
+        option("--wait", "first wait for it to end or need a person", default=0, **SECONDS),
+    ),
+    remote(
+        "reading:download",
+        "Save a job's files",
+        JOB,
+        option("names", "default: all that the agent handed back", nargs="*", metavar="NAME"),
+        option("--to", "default: the current directory", default=".", **DIRECTORY),
+        flag("--force", "replace files that exist"),
+    ),
+    remote("reading:agents", "List the agents that executors serve"),
+]
+
+STEERING = [
+    remote("reading:inbox", "List what waits for a person"),
+    remote(
+        "changing:approve",
+        "Let a call run",
+        JOB,
+        CALL,
+        option(
+            "--set", "edit one argument", action="append", type=assignment, metavar="NAME=VALUE"
+        ),
+        option("--input", "replace all the arguments", type=json_object, metavar="JSON"),
+    ),
+    remote("changing:deny", "Refuse a call", JOB, CALL, option("--reason", "the model is told")),
+    remote("changing:answer", "Answer the agent's question", JOB, CALL, TEXT),
+    remote(
+        "changing:send",
+        "Send a job a message",
+        JOB,
+        TEXT,
+        flag("--interrupt", "stop what it is doing, instead of joining its next turn"),
+    ),
+    remote("changing:cancel", "Stop a job", JOB),
+    remote(
+        "changing:retry",
+        "Continue a failed job",
+        JOB,
+        *LIMITS,
+        option("--model", "go on with another model"),
+    ),
+    remote("changing:delete", "Remove a job that has ended", JOB),
+]
+
+GROUPS = {"Try it": LOCAL, "Jobs": JOBS, "Steering": STEERING, "Services": SERVICES}
 
 
 class _Parser(argparse.ArgumentParser):

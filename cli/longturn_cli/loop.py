@@ -40,6 +40,7 @@ def _allow_more_files() -> None:
     for wanted in OPEN_FILES:
         allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         if soft == resource.RLIM_INFINITY or allowed <= soft:
-            return None
+            return
         with contextlib.suppress(ValueError, OSError):
-            return resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            return

@@ -1,5 +1,6 @@
 """The `longturn` command. A command's module is imported only once it is chosen."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -8,13 +9,16 @@ from importlib import import_module
 from longturn.service.errors import Misconfigured, Unavailable
 from longturn_cli import commands
 from longturn_cli.errors import CommandError, Exit
+from longturn_cli.options import Command
 from longturn_cli.signals import Stop
 from longturn_cli.text import harmless
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = commands.parser().parse_args(argv)
-    command: commands.Command = arguments.command
+    arguments = commands.parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that is not UTF-8
+    command: Command = arguments.command
     if command.drains:
         arguments.stop = Stop()  # Before the imports, which take seconds.
     module, _, function = command.target.partition(":")

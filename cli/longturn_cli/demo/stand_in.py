@@ -77,8 +77,8 @@ def _scalar(schema: Schema) -> Any:
         case "boolean":
             return True
         case "integer" | "number":
-            low = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
-            high = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
+            low: float = max(schema.get(key, -math.inf) for key in ("minimum", "exclusiveMinimum"))
+            high: float = min(schema.get(key, math.inf) for key in ("maximum", "exclusiveMaximum"))
             inside = [n for n in (1, low + 1, high - 1) if low < n < high]
             value = inside[0] if inside else schema.get("minimum", schema.get("maximum"))
             return (low + high) / 2 if value is None else value

@@ -1,0 +1,107 @@
+"""The commands that change a job. Each prints the job as it then stands."""
+
+import re
+from argparse import Namespace
+
+from longturn.client import AsyncClient
+from longturn.views import Job, Wait
+from longturn_cli import remote
+from longturn_cli.errors import CommandError, Exit
+from longturn_cli.view.prompts import typed_value
+
+
+def _report(arguments: Namespace, done: str, job: Job) -> None:
+    if arguments.json:
+        remote.print_json(job)
+    else:
+        print(f"{done}. Job {job.id} is {job.status}.")
+
+
+@remote.command
+async def submit(client: AsyncClient, arguments: Namespace) -> None:
+    job = await remote.submit(client, arguments)
+    if arguments.json:
+        remote.print_json(job)
+    else:
+        print(job.id)
+
+
+async def _waiting(client: AsyncClient, arguments: Namespace, kind: str) -> Wait:
+    """The call that was named; or else the only one of this kind, which may be a subagent's."""
+    job = await client.job(arguments.job)
+    waits = [wait for wait in job.waiting_on if wait.kind == kind]
+    if arguments.call:
+        waits = [wait for wait in waits if (wait.job, wait.call_id) == (job.id, arguments.call)]
+    if len(waits) > 1:
+        choices = ", ".join(f"`{wait.job} {wait.call_id}` ({wait.tool})" for wait in waits)
+        raise CommandError(f"{len(waits)} calls are waiting. Name one: {choices}.")
+    if not waits:
+        which = f" {arguments.call}" if arguments.call else ""
+        message = f"Job {job.id} is {job.status}, with no open {kind}{which}. See `longturn inbox`."
+        raise CommandError(message, Exit.FAILED)
+    return waits[0]
+
+
+async def _call(client: AsyncClient, arguments: Namespace, kind: str) -> tuple[str, str]:
+    """A named call goes straight to the gateway, which lets a decision be repeated."""
+    if arguments.call:
+        return arguments.job, arguments.call
+    wait = await _waiting(client, arguments, kind)
+    return wait.job, wait.call_id
+
+
+@remote.command
+async def approve(client: AsyncClient, arguments: Namespace) -> None:
+    edited = arguments.input
+    if arguments.set:
+        wait = await _waiting(client, arguments, "approval")
+        call, base = (wait.job, wait.call_id), wait.input if edited is None else edited
+        edited = base | {name: typed_value(text, base.get(name)) for name, text in arguments.set}
+    else:
+        call = await _call(client, arguments, "approval")
+    _report(arguments, "Approved", await client.approve(*call, input=edited))
+
+
+@remote.command
+async def deny(client: AsyncClient, arguments: Namespace) -> None:
+    call = await _call(client, arguments, "approval")
+    _report(arguments, "Denied", await client.deny(*call, arguments.reason))
+
+
+@remote.command
+async def answer(client: AsyncClient, arguments: Namespace) -> None:
+    if not arguments.call and re.fullmatch(r"c\d+", arguments.text):
+        raise CommandError(f"The answer is missing: longturn answer JOB {arguments.text} TEXT")
+    call = await _call(client, arguments, "question")
+    _report(arguments, "Answered", await client.answer(*call, arguments.text))
+
+
+@remote.command
+async def send(client: AsyncClient, arguments: Namespace) -> None:
+    job = await client.send(arguments.job, arguments.text, interrupt=arguments.interrupt)
+    _report(arguments, "Sent", job)
+
+
+@remote.command
+async def cancel(client: AsyncClient, arguments: Namespace) -> None:
+    _report(arguments, "Stopped", await client.cancel(arguments.job))
+
+
+@remote.command
+async def retry(client: AsyncClient, arguments: Namespace) -> None:
+    job = await client.retry(
+        arguments.job,
+        max_turns=arguments.max_turns,
+        budget_usd=arguments.budget_usd,
+        model=arguments.model,
+    )
+    _report(arguments, "Resumed", job)
+
+
+@remote.command
+async def delete(client: AsyncClient, arguments: Namespace) -> None:
+    await client.delete(arguments.job)
+    if arguments.json:
+        remote.print_json({"deleted": arguments.job})
+    else:
+        print(f"Deleted job {arguments.job}.")

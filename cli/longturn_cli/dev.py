@@ -1,0 +1,90 @@
+"""`longturn dev`: every service in one process, with jobs that outlast it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from longturn_cli import local
+from longturn_cli.commands import PORTS
+
+if TYPE_CHECKING:
+    from longturn_cli.stack import Stack
+
+
+def dev(arguments: Namespace) -> None:
+    print(local.plan(), flush=True)
+    from longturn.service import logs
+    from longturn.service.probes import listen
+    from longturn_cli import loop
+
+    logs.configure("dev", "warning")
+    app_names, data_dir = arguments.apps or [local.DEMO_APP], arguments.data_dir.absolute()
+    is_new = not os.path.exists(data_dir)
+    port = PORTS["gateway"] if arguments.port is None else arguments.port
+    how = {"grace": arguments.grace, "script": arguments.script, "pace": arguments.pace}
+    with (
+        listen(arguments.host, port) as listener,
+        local.prepared(app_names, data_dir, listener, durable=True, **how) as stack,
+    ):
+        if is_new:
+            with contextlib.suppress(OSError):
+                (data_dir / ".gitignore").write_text("*\n")  # It holds secrets.
+
+        async def stay() -> None:
+            print("\n".join(_welcome(stack, app_names, data_dir)), flush=True)
+            try:
+                await asyncio.Future()
+            finally:
+                print("\nFinishing the work in hand. Ctrl-C again stops at once.", file=sys.stderr)
+
+        if not arguments.stop.asked:
+            loop.run(arguments.stop, lambda stop: stack.serve(listener, stop, stay))
+
+
+def _welcome(stack: "Stack", app_names: list[str], data_dir: Path) -> Iterator[str]:
+    url, program, is_demo = stack.urls["gateway"], _program(), app_names == [local.DEMO_APP]
+    yield f"\n  Console   {url}"
+    yield f"  Agents    {', '.join(agent.name for agent in stack.agents)}"
+    yield f"  Data      {data_dir}"
+    if secret := local.secret_file(data_dir):
+        yield f"  Webhooks  signed with the secret in {secret}"
+
+    agent = stack.agents[0].name
+    text = "Refund order A-1001: the left side is silent." if is_demo else "Hello."
+    body = shlex.quote(json.dumps({"agent": agent, "input": text}))
+    is_default = url == f"http://127.0.0.1:{PORTS['gateway']}" and "LONGTURN_URL" not in os.environ
+    where = "" if is_default else f"LONGTURN_URL={shlex.quote(url)} "
+    headers = "-H 'Content-Type: application/json'"
+    if not stack.gateway_settings.open:
+        headers += ' -H "Authorization: Bearer $LONGTURN_TOKEN"'
+    # A URL that the user gave may hold a password, so it is named and not shown.
+    nats = f'"${local.NATS}"' if os.environ.get(local.NATS) else None
+    nats = nats or stack.settings.nats_url.get_secret_value()
+    yield "\nStart a job from another terminal, in any of these ways:"
+    yield f"  {where}{program} run {agent} {shlex.quote(text)}"
+    yield f"  curl {shlex.quote(f'{url}/v1/jobs')} {headers} -d {body}"
+    yield f"  nats --server {nats} pub longturn.jobs.submit {body}"
+
+    store = f" LONGTURN_DEMO_STORE={shlex.quote(os.environ['LONGTURN_DEMO_STORE'])}"
+    apps = shlex.join(os.path.abspath(app) if os.path.isfile(app) else app for app in app_names)
+    yield "\nAdd an executor:"
+    yield f"  {local.NATS}={nats}{store if is_demo else ''} {program} executor {apps}"
+    yield "\nReady. Ctrl-C stops it, and jobs carry on at the next start."
+
+
+def _program() -> str:
+    """How another terminal, where no environment is activated, starts this same installation."""
+    script = Path(sys.executable).with_name("longturn")
+    if not script.exists():
+        return f"{shlex.quote(sys.executable)} -m longturn_cli"
+    found = shutil.which("longturn")
+    is_on_path = found and script.samefile(found) and "VIRTUAL_ENV" not in os.environ
+    return "longturn" if is_on_path else shlex.quote(str(script))

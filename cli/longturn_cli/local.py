@@ -1,0 +1,107 @@
+"""What `dev` and `demo` share: servers, secret and model, made ready while the imports run."""
+
+import base64
+import contextlib
+import os
+import secrets
+import socket
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from longturn_cli import apps
+from longturn_cli.embedded import LaunchError, Nats, Postgres, Servers, datadir
+from longturn_cli.errors import CommandError
+
+if TYPE_CHECKING:
+    from longturn_cli.stack import Stack
+
+DEMO_APP = "longturn_cli.demo.refunds"
+DATABASE, NATS = "LONGTURN_DATABASE_URL", "LONGTURN_NATS_URL"
+
+
+def is_simulated() -> bool:
+    return not os.environ.get("ANTHROPIC_API_KEY")
+
+
+def plan() -> str:
+    """Which servers and which model will be used."""
+    postgres = f"the Postgres at {DATABASE}" if os.environ.get(DATABASE) else "a private Postgres"
+    nats = f"the NATS at {NATS}" if os.environ.get(NATS) else "a private NATS"
+    model = (
+        "The model is simulated. Set ANTHROPIC_API_KEY to use Claude."
+        if is_simulated()
+        else "The model is Claude, since ANTHROPIC_API_KEY is set. Its calls are billed."
+    )
+    return f"Starting longturn on {postgres} and {nats}.\n{model}"
+
+
+@contextlib.contextmanager
+def prepared(
+    app_names: Sequence[str],
+    data_dir: Path,
+    listener: socket.socket,
+    *,
+    durable: bool,
+    grace: float,
+    script: str,
+    pace: float,
+) -> Iterator["Stack"]:
+    with contextlib.ExitStack() as exits:
+        with ThreadPoolExecutor(1) as thread:
+            starting = thread.submit(_start_servers, exits, data_dir, durable)
+            os.environ.setdefault("LONGTURN_DEMO_STORE", str(data_dir / "orders.db"))
+            agents = apps.agents(app_names)
+            from longturn_cli import stack
+        try:
+            urls = starting.result()
+        except LaunchError as error:
+            raise CommandError(str(error)) from None
+
+        from longturn.service.settings import Settings
+        from longturn_agent_runner.settings import RunnerSettings
+        from longturn_gateway.settings import GatewaySettings
+        from longturn_notifier.settings import NotifierSettings
+        from longturn_simulator import Simulator
+
+        notifier = {"url": stack.url_of(listener), "webhook_secret": _webhook_secret(data_dir)}
+        yield stack.Stack(
+            Settings.load(**urls, grace_seconds=grace),
+            agents,
+            Simulator(apps.script(script), pace=pace, record=False) if is_simulated() else None,
+            GatewaySettings.load(),
+            RunnerSettings.load(),
+            NotifierSettings.load(**notifier),
+        )
+
+
+def _start_servers(exits: contextlib.ExitStack, data_dir: Path, durable: bool) -> dict[str, str]:
+    """Start those whose URL is not set, and return their settings."""
+    datadir.create(data_dir)
+    match bool(os.environ.get(DATABASE)), bool(os.environ.get(NATS)):
+        case False, False:
+            both = exits.enter_context(Servers(data_dir, durable=durable))
+            return {"database_url": both.database_url, "nats_url": both.nats_url}
+        case False, True:
+            postgres = Postgres(data_dir / "postgres", durable=durable)
+            return {"database_url": exits.enter_context(postgres).url}
+        case True, False:
+            return {"nats_url": exits.enter_context(Nats(data_dir / "nats")).url}
+    return {}
+
+
+def secret_file(data_dir: Path) -> Path | None:
+    return None if os.environ.get("LONGTURN_WEBHOOK_SECRET") else data_dir / "webhook-secret"
+
+
+def _webhook_secret(data_dir: Path) -> str:
+    if (path := secret_file(data_dir)) is None:
+        return os.environ["LONGTURN_WEBHOOK_SECRET"]
+    if not path.exists():
+        datadir.write_private(path, new_secret())
+    return path.read_text().strip()
+
+
+def new_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"

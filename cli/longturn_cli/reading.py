@@ -1,0 +1,120 @@
+"""The commands that read: `jobs`, `show`, `inbox`, `agents` and `download`."""
+
+from argparse import Namespace
+
+from longturn.client import AsyncClient
+from longturn.views import Job, Wait
+from longturn_cli import remote
+from longturn_cli.errors import CommandError, Exit
+from longturn_cli.view import wording
+from longturn_cli.view.screen import STATUS_STYLES, Piece, Screen
+from longturn_cli.view.transcript import Transcript
+
+PAGE = 200
+
+
+@remote.command
+async def jobs(client: AsyncClient, arguments: Namespace) -> None:
+    found: list[Job] = []
+    cursor = None
+    while room := min(arguments.limit - len(found), PAGE):
+        page = await client.jobs(
+            status=arguments.status, agent=arguments.agent, cursor=cursor, limit=room
+        )
+        found += page.jobs
+        if not (cursor := page.cursor):
+            break
+    if arguments.json:
+        remote.print_json({"jobs": found, "cursor": cursor})
+    elif found:
+        header = ["JOB", "AGENT", "STATUS", "AGE", "TURNS", "COST"]
+        Screen().table(header, [_row(job) for job in found])
+    else:
+        print("No jobs.")
+
+
+def _row(job: Job) -> list[Piece]:
+    figures = [wording.age(job.created_at), str(job.turns), wording.cost(job.cost_usd)]
+    return [job.id, job.agent, _status(job), *figures]
+
+
+def _status(job: Job) -> Piece:
+    return job.status, STATUS_STYLES.get(job.status, "")
+
+
+@remote.command
+async def show(client: AsyncClient, arguments: Namespace) -> None:
+    try:
+        job = await client.wait(arguments.job, arguments.wait)
+    except TimeoutError:
+        job = await client.job(arguments.job)
+    if arguments.json:
+        return remote.print_json(job)
+    screen, progress = Screen(), job.progress
+    facts: list[tuple[str, Piece | None]] = [
+        ("job", job.id),
+        ("parent", job.parent),
+        ("agent", f"{job.agent} · {job.model} · effort {job.effort}"),
+        ("status", _status(job)),
+        ("doing", None if progress.state == "ended" else progress.activity),
+        *(("blocked", blocker.detail) for blocker in job.blocked_on),
+        ("elapsed", wording.duration(progress.elapsed_seconds)),
+        ("spent", wording.spending(progress)),
+        ("metadata", wording.arguments(job.metadata)),
+        *(("file", f"{f.name} ({f.size:,} bytes, from the {f.origin})") for f in job.files),
+        ("error", f"{job.error.message} ({job.error.code})" if job.error else None),
+        (
+            "output",
+            job.output if isinstance(job.output, str | None) else wording.literal(job.output),
+        ),
+    ]
+    for label, value in facts:
+        if value:
+            screen.say((f"{label:<9}", "dim"), value)
+    return _list_waits(screen, job.waiting_on)
+
+
+@remote.command
+async def inbox(client: AsyncClient, arguments: Namespace) -> None:
+    page = await client.inbox(limit=PAGE)
+    waits = list(page.items)
+    while page.cursor:
+        page = await client.inbox(cursor=page.cursor, limit=PAGE)
+        waits += page.items
+    if arguments.json:
+        remote.print_json({"items": waits})
+    elif waits:
+        _list_waits(Screen(), waits)
+    else:
+        print("Nothing waits for a person.")
+
+
+def _list_waits(screen: Screen, waits: list[Wait]) -> None:
+    for wait in waits:
+        Transcript(screen).ask(wait, wait.root)
+        screen.say(" ", (f"{wait.agent} has waited {wording.age(wait.since)}.", "dim"))
+        screen.line("  ", wording.how_to_decide(wait))
+
+
+@remote.command
+async def agents(client: AsyncClient, arguments: Namespace) -> None:
+    found = await client.agents()
+    if arguments.json:
+        remote.print_json({"agents": found})
+    elif found:
+        rows = [[a.name, a.model, a.effort, ", ".join(t.name for t in a.tools)] for a in found]
+        Screen().table(["AGENT", "MODEL", "EFFORT", "TOOLS"], rows)
+    else:
+        print("No agents. Serve some with `longturn executor APP`.")
+
+
+@remote.command
+async def download(client: AsyncClient, arguments: Namespace) -> None:
+    job = await client.job(arguments.job)
+    if not (names := arguments.names or remote.handed_back(job)):
+        raise CommandError(f"The agent of job {job.id} has handed back no file.", Exit.FAILED)
+    paths = [str(await remote.save(client, job, n, arguments.to, arguments.force)) for n in names]
+    if arguments.json:
+        remote.print_json({"files": paths})
+    else:
+        Screen().line("\n".join(paths))

@@ -1,0 +1,99 @@
+"""What the commands that talk to a gateway share."""
+
+import asyncio
+import functools
+import json
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from longturn.client import AsyncClient, ClientError
+from longturn.views import Job
+from longturn_cli.errors import CommandError, Exit
+from longturn_cli.text import harmless
+
+Outcome = Exit | None
+
+RETRY_SECONDS = 3.0
+
+
+def command(
+    work: Callable[[AsyncClient, Namespace], Coroutine[Any, Any, Outcome]],
+) -> Callable[[Namespace], Outcome]:
+    async def connected(arguments: Namespace) -> Outcome:
+        async with AsyncClient(arguments.url, retry_seconds=RETRY_SECONDS) as client:
+            return await work(client, arguments)
+
+    @functools.wraps(work)
+    def run(arguments: Namespace) -> Outcome:
+        # So that the terminal is put back as it was, whichever signal ends the command.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if getattr(arguments, "text", None) == "-":
+            arguments.text = sys.stdin.buffer.read().decode(errors="replace")
+        try:
+            return asyncio.run(connected(arguments))
+        except ClientError as error:
+            raise explained(error) from None
+
+    return run
+
+
+def explained(error: ClientError) -> CommandError:
+    if error.status == 401:
+        return CommandError("The gateway wants a valid token. Set LONGTURN_TOKEN.", Exit.FAILED)
+    if error.transient or error.code == "bad_reply":
+        return CommandError(error.detail, Exit.UNREACHABLE)
+    return CommandError(error.detail, Exit.FAILED if error.status else Exit.MISTAKE)
+
+
+def print_json(value: object) -> None:
+    print(harmless(json.dumps(msgspec.to_builtins(value), ensure_ascii=False)), flush=True)
+
+
+def outcome(job: Job) -> Exit:
+    return {"completed": Exit.OK, "waiting": Exit.WAITING}.get(job.status, Exit.FAILED)
+
+
+async def submit(client: AsyncClient, arguments: Namespace) -> Job:
+    try:
+        return await client.submit(
+            arguments.agent,
+            arguments.text,
+            id=arguments.id,
+            files=arguments.file,
+            effort=arguments.effort,
+            metadata=arguments.metadata,
+            notify=arguments.notify,
+            check_in_seconds=arguments.check_in,
+            max_turns=arguments.max_turns,
+            budget_usd=arguments.budget_usd,
+        )
+    except OSError as error:
+        raise CommandError(f"Cannot read --file {error.filename}: {error.strerror}.") from None
+
+
+async def save(client: AsyncClient, job: Job, name: str, directory: Path, force: bool) -> Path:
+    """The agent chose the name, so nothing is overwritten unless the user says so."""
+    data, path = await client.download(job.id, name), directory / Path(name).name
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        if force:
+            path.unlink(missing_ok=True)
+        with path.open("xb") as file:
+            file.write(data)
+    except OSError as error:
+        raise CommandError(
+            f"Cannot write {error.filename or path}: {error.strerror}.\nChoose another directory,"
+            f" or replace the file: longturn download {job.id} --to DIRECTORY --force",
+            Exit.FAILED,
+        ) from None
+    return path
+
+
+def handed_back(job: Job) -> list[str]:
+    return [file.name for file in job.files if file.origin == "agent"]

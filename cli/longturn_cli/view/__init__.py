@@ -1,0 +1,1 @@
+"""The live view that `run`, `watch` and `demo` share."""

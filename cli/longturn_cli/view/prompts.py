@@ -1,0 +1,83 @@
+"""Decides the approvals and questions of a watched job: by asking, or as `--yes` says."""
+
+import contextlib
+from typing import Any
+
+import msgspec
+
+from longturn.client import AsyncClient, ClientError
+from longturn.views import Wait
+from longturn_cli.view import wording
+from longturn_cli.view.keyboard import Keyboard
+from longturn_cli.view.screen import Screen
+
+
+async def agree(client: AsyncClient, wait: Wait) -> None:
+    """Approve; or, to a question, give its first option."""
+    try:
+        if wait.kind == "approval":
+            await client.approve(wait.job, wait.call_id)
+        else:
+            await client.answer(wait.job, wait.call_id, (wait.input.get("options") or ["Yes"])[0])
+    except ClientError as error:
+        if error.status != 409:  # Someone else was first.
+            raise
+
+
+class Prompts:
+    def __init__(self, client: AsyncClient, screen: Screen, keyboard: Keyboard) -> None:
+        self._client = client
+        self._screen = screen
+        self._keyboard = keyboard
+
+    async def ask(self, wait: Wait) -> None:
+        """Until a decision stands, or it is clear that none of ours can."""
+        while True:
+            try:
+                return await (self._answer if wait.kind == "question" else self._decide)(wait)
+            except ClientError as error:
+                self._screen.say(("✗", "red"), (error.detail, "red"))
+                if error.status != 422 and not error.transient:
+                    return None
+
+    async def _answer(self, wait: Wait) -> None:
+        options = {str(n): text for n, text in enumerate(wait.input.get("options", ()), 1)}
+        label = "A number, or your own answer:" if options else "Your answer:"
+        while not (text := await self._keyboard.line(label)):
+            pass
+        await self._client.answer(wait.job, wait.call_id, options.get(text, text))
+
+    async def _decide(self, wait: Wait) -> None:
+        client, line = self._client, self._keyboard.line
+        while True:
+            match (await line("[a]pprove, [e]dit or [d]eny, then Enter:")).lower():
+                case "a" | "approve" | "y" | "yes":
+                    await client.approve(wait.job, wait.call_id)
+                case "d" | "deny" | "n" | "no":
+                    reason = await line("Why? The model is told (optional):")
+                    await client.deny(wait.job, wait.call_id, reason or None)
+                case "e" | "edit":
+                    if (edited := await self._edit(wait.input)) is None:
+                        continue
+                    changed = None if edited == wait.input else edited
+                    await client.approve(wait.job, wait.call_id, input=changed)
+                case _:
+                    continue
+            return
+
+    async def _edit(self, given: dict[str, Any]) -> dict[str, Any] | None:
+        edited = dict(given)
+        for name, value in given.items():
+            now = wording.brief(wording.literal(value), 40)
+            if text := await self._keyboard.line(f"{name} (Enter keeps {now}):"):
+                edited[name] = typed_value(text, value)
+        label = f"Approve with {wording.brief(wording.arguments(edited))}? [y/n]:"
+        return edited if (await self._keyboard.line(label)).lower() in ("y", "yes") else None
+
+
+def typed_value(text: str, replacing: Any) -> Any:
+    """Text stays text where it replaces text. Anything else is read as JSON, if it is that."""
+    if not isinstance(replacing, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            return msgspec.json.decode(text)
+    return text
