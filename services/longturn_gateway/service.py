@@ -58,6 +58,7 @@ async def serve(
             await tasks.cancel()
             await intake.queue.handlers.finished()
         finally:
+            stop.set()
             gateway.wake_all()
             await server.cleanup()
             await intake.queue.handlers.cancel()

@@ -5,19 +5,10 @@ import threading
 
 import pytest
 
-from longturn import Agent, ToolContext, ToolError, tool
+from longturn import ToolContext, ToolError, tool
 from longturn_simulator import Call, Pause, RedactedThinking, Reply, Thinking, WebSearch
+from tests.services.agents import add, agent
 from tests.support.waiting import until
-
-
-@tool(effect="read")
-def add(a: int, b: int) -> int:
-    """Add two numbers."""
-    return a + b
-
-
-def agent(*tools, **options):
-    return Agent(name="agent", instructions="Help.", tools=list(tools), **options)
 
 
 async def test_a_call_and_its_result_make_one_gap_free_log(stack):
