@@ -36,7 +36,7 @@ class Sweeper:
         self._turns = turns
         self._blockers = Blockers(backend.engine)
         self._clock = asyncio.get_running_loop().time
-        self._well_since = self._swept_at = self._clock()
+        self._well_since = self._swept_at = self._heard_at = self._clock()
         self._in_hand: set[Row] = set()
         self._duties: dict[Kind, Callable[[Row], Awaitable[None]]] = {
             "turn": self._lose_turn,
@@ -62,6 +62,12 @@ class Sweeper:
                 self._in_hand.add(row)
                 self.tasks.spawn(self._do(row, more=len(rows) >= BATCH))
 
+    async def listen(self) -> None:
+        """A link to NATS can be silent for seconds before it is known to be down, or ever is."""
+        await self._backend.bus.ping()
+        self._begin_grace_if_stale(self._heard_at)
+        self._heard_at = self._clock()
+
     async def tidy(self, retention_days: float | None) -> None:
         store = self._backend.store
         await store.fleet.forget_the_dead()
@@ -73,16 +79,20 @@ class Sweeper:
     def _begin_grace(self) -> None:
         self._well_since = self._clock()
 
+    def _begin_grace_if_stale(self, last_sign: float) -> None:
+        if self._clock() - last_sign > TICK_SECONDS + self._backend.settings.lease_seconds / 2:
+            self._begin_grace()
+
     def _holders_had_their_chance(self) -> bool:
         """Holders cannot renew through an outage, nor while no runner is there to hear them.
 
         So a lease is taken over only after this runner has been well for a whole lease.
         """
-        now, lease = self._clock(), self._backend.settings.lease_seconds
-        if not self._backend.bus.connected or now - self._swept_at > TICK_SECONDS + lease / 2:
-            self._well_since = now
-        self._swept_at = now
-        return now - self._well_since >= lease
+        if not self._backend.bus.connected:
+            self._begin_grace()
+        self._begin_grace_if_stale(min(self._swept_at, self._heard_at))
+        self._swept_at = now = self._clock()
+        return now - self._well_since >= self._backend.settings.lease_seconds
 
     async def _take_due(self) -> list[Row]:
         owed, bus = self._backend.store.owed, self._backend.bus
