@@ -55,7 +55,7 @@ class Intake:
 
     def _may_yet_register(self, delivery: Delivery) -> bool:
         serving_for = self._backend.engine.now() - self._serving_since
-        return min(delivery.deliveries * RETRY_SECONDS, serving_for) < AGENT_GRACE_SECONDS
+        return min(delivery.age, serving_for) < AGENT_GRACE_SECONDS
 
     async def _reject(self, delivery: Delivery, refused: Refused, given_id: object) -> None:
         usable = isinstance(given_id, str) and re.fullmatch(limits.ID_PATTERN, given_id)

@@ -78,7 +78,7 @@ class Execution:
         invocation = Invocation(served.tool, call, given, self._context())
         self._writes = served.spec.effect == "write"
         unguarded = served.spec.effect == "read" and not served.spec.requires
-        guarded = call.must_claim or self.delivery.deliveries > 1 or not unguarded
+        guarded = call.must_claim or self.delivery.may_be_repeat(lease_seconds) or not unguarded
         if guarded and not await self._claim(served.spec, invocation, lease_seconds):
             return None
         executor = self._executor

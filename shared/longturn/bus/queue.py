@@ -1,6 +1,7 @@
 """Takes messages from a work queue, never more than there is room for."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 from nats.aio.msg import Msg
@@ -28,6 +29,11 @@ class Delivery:
         deliveries, seq, _, stored_at = tokens[4:8] if len(tokens) == 9 else tokens[6:10]
         self.deliveries = int(deliveries)
         self.origin = f"{seq}.{stored_at}"  # the same for every delivery of one message
+        self.age = time.time() - int(stored_at) / NANO
+
+    def may_be_repeat(self, ack_wait: float) -> bool:
+        """NATS 2.9 does not count a redelivery that had to wait for a pull, so age counts too."""
+        return self.deliveries > 1 or self.age > ack_wait / 2
 
     async def ack(self) -> None:
         await self._bus.respond(self._message, b"")

@@ -127,8 +127,8 @@ def _call(job: Job, definition: Definition, call: Call, resent: bool) -> Outgoin
         idempotency_key=f"{job.nonce}-{call.id}",
         needs_approval=spec.approval == "always",
         approved=call.approved,
-        # A plain read skips the claim, unless another copy of it may be running.
-        must_claim=resent or spec.effect != "read" or bool(spec.requires),
+        # A plain read skips the claim, unless it may be running already or be killing executors.
+        must_claim=resent or call.losses > 0 or spec.effect != "read" or bool(spec.requires),
         timeout=spec.timeout,
         identity=spec.identity,
         metadata=job.metadata,
