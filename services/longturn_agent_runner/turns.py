@@ -73,6 +73,10 @@ class Turns:
 
         try:
             decision = await self._engine.apply(job_id, happened, nonce, offer)
+        except Unavailable:
+            if promised:
+                self._tasks.spawn(self._follow_if_started(job_id))
+            raise
         finally:
             self._promised -= promised
         self._follow(decision.job)
@@ -142,9 +146,16 @@ class Turns:
                 job = await self._engine.load(row.job)
                 start = replace(self._start, tree=await tree_of(self._backend.store, job))
                 self._follow((await self._engine.apply(job.id, start, job.nonce)).job)
+        except Unavailable:
+            self._tasks.spawn(self._follow_if_started(row.job))
         finally:
             self._promised -= 1
             self._slot_freed()
+
+    async def _follow_if_started(self, job_id: str) -> None:
+        """A start may have been stored though its answer was lost. Only we would run that turn."""
+        with contextlib.suppress(NoSuchJob):
+            self._follow(await persistently(lambda: self._engine.settled(job_id)))
 
     def _follow(self, job: Job) -> None:
         """Run the turn that `job` says is ours, unless it is running already."""

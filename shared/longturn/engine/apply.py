@@ -63,6 +63,11 @@ class Engine:
         """The job as this process last left it, which may be out of date; else as it is stored."""
         return self._cached(job_id, nonce) or await self.load(job_id, nonce)
 
+    async def settled(self, job_id: str) -> Job:
+        """The job as it is stored, while this process is making no change to it."""
+        async with self._locks.setdefault(job_id, asyncio.Lock()):
+            return await self.load(job_id)
+
     async def definition(self, job: Job) -> Definition:
         return await self.store.fleet.definition(job.definition)
 
