@@ -159,7 +159,7 @@ class Calls:
         return await self._backend.store.owed.renew(leases, pool, seconds)
 
     async def _pulse(self, job_ids: set[str]) -> None:
-        for job_id in job_ids:
+        for job_id in sorted(job_ids):
             with contextlib.suppress(NoSuchJob):
                 await live.pulse(self._backend, await self._engine.recent(job_id))
 

@@ -39,7 +39,7 @@ class Outgoing(NamedTuple):
 
 @dataclass(slots=True)
 class _Unconfirmed:
-    left: int
+    left: set[str]  # the messages' numbers; an acknowledgement that comes twice counts once
     sent_at: float
     confirm: Callable[[], None]
 
@@ -70,7 +70,7 @@ class Bus:
         self.on_connect: list[Callable[[], None]] = []
 
     async def __aenter__(self) -> Self:
-        await self.subscribe(f"{self._acks}.*", self._on_ack)
+        await self.subscribe(f"{self._acks}.>", self._on_ack)
         self._tasks.spawn(self._stay_connected())
         return self
 
@@ -145,9 +145,9 @@ class Bus:
         while waiting and next(iter(waiting.values())).sent_at < now - ACK_SECONDS:
             waiting.popitem(last=False)
         reply = f"{self._acks}.{next(self._numbers)}"
-        waiting[reply] = _Unconfirmed(len(messages), now, confirm)
-        for subject, payload, headers in messages:
-            await self.publish(subject, payload, reply, headers)
+        waiting[reply] = _Unconfirmed(set(map(str, range(len(messages)))), now, confirm)
+        for number, (subject, payload, headers) in enumerate(messages):
+            await self.publish(subject, payload, f"{reply}.{number}", headers)
 
     async def request(
         self, subject: str, payload: bytes, timeout: float, headers: Headers = None
@@ -166,12 +166,13 @@ class Bus:
         return msgspec.json.decode(answer, type=dict[str, Any])
 
     async def _on_ack(self, ack: Msg) -> None:
-        if (waiting := self._unconfirmed.get(ack.subject)) is None:
+        batch, _, number = ack.subject.rpartition(".")
+        if (waiting := self._unconfirmed.get(batch)) is None:
             return
         stored = ack.data and (b'"error"' not in ack.data or ALREADY_QUEUED in ack.data)
-        waiting.left -= 1
+        waiting.left.discard(number)
         if not stored or not waiting.left:
-            del self._unconfirmed[ack.subject]
+            del self._unconfirmed[batch]
             if stored:
                 waiting.confirm()
 
