@@ -1,0 +1,136 @@
+"""The agents of every history, and the threads that their tools run in.
+
+The model gives each call a `tag` of its own, by which the oracle follows it from end to end.
+"""
+
+import asyncio
+
+from longturn import Agent, Requires, ToolContext, ToolError, tool
+from longturn_tool_executor import threads
+from tests.simulation.loop import PROCESS
+from tests.simulation.oracle import APPROVAL_SECONDS, CHECK_SECONDS, FREE_AMOUNT
+from tests.simulation.world import current
+
+POOL = "pool"
+TIMEOUT_SECONDS = 0.8
+
+
+class Run:
+    """One run of a tool's body. The dice say how long it takes and how it ends."""
+
+    def __init__(self, name, ctx, can_hang, **given):
+        self._world = world = current()
+        self._tag = tag = given["tag"]
+        world.oracle.on_tool_start(PROCESS.get(), name, given, ctx)
+        world.tempt(PROCESS.get())
+        self.seconds = world.dice.random() * 0.05
+        if can_hang and world.strikes("tool_hangs", 0.25, tag):
+            self.seconds = TIMEOUT_SECONDS + world.dice.random() * 1.5
+        elif world.strikes("tool_is_slow", 0.2, tag):
+            self.seconds = world.dice.random() * 2 * world.lease
+
+    def end(self):
+        world = self._world
+        if world.strikes("tool_raises", 0.3, self._tag):
+            raise RuntimeError("It broke.")
+        if world.strikes("tool_refuses", 0.15, self._tag):
+            world.oracle.on_tool_refusal(self._tag)
+            raise ToolError("It cannot be done.")
+        result = {"ok": world.dice.random() < 0.85, "receipt": world.token()}
+        world.oracle.on_tool_return(self._tag, result)
+        return result
+
+    async def awaited(self):
+        await asyncio.sleep(self.seconds)
+        return self.end()
+
+    def blocking(self):
+        Threads.busy_for = self.seconds
+        return self.end()
+
+
+class Threads(threads.Threads):
+    """A sync tool runs in one step, and its result is held back for as long as it would block."""
+
+    busy_for = 0.0
+
+    def __init__(self):
+        self._loop = asyncio.get_running_loop()
+        self._tasks = set()
+
+    def call(self, work):
+        running = threads.Running()
+
+        def run():
+            Threads.busy_for = 0.0
+            value = work()
+            self._loop.call_later(Threads.busy_for, running.finish, value)
+
+        self._loop.call_soon(run)
+        return running
+
+    def close(self):
+        pass
+
+
+@tool(effect="read", timeout=TIMEOUT_SECONDS, retries=1, pool=POOL)
+async def check(tag: str, item: int, ctx: ToolContext) -> dict:
+    """A read, which `charge` and `quote` require."""
+    return await Run("check", ctx, True, tag=tag, item=item).awaited()
+
+
+CHECKED = Requires(check, same=["item"], result={"ok": True}, max_age=CHECK_SECONDS)
+
+
+@tool(effect="read", approval=True, requires=[CHECKED], retries=1, pool=POOL)
+def quote(tag: str, item: int, ctx: ToolContext) -> dict:
+    """A read that is guarded."""
+    return Run("quote", ctx, False, tag=tag, item=item).blocking()
+
+
+@tool(effect="idempotent", approval=False, timeout=TIMEOUT_SECONDS, retries=1, pool=POOL)
+def put(tag: str, item: int, ctx: ToolContext) -> dict:
+    """An idempotent call."""
+    return Run("put", ctx, True, tag=tag, item=item).blocking()
+
+
+@tool(
+    approval=lambda args: args["amount"] > FREE_AMOUNT,
+    requires=[CHECKED],
+    identity=["item"],
+    pool=POOL,
+)
+async def charge(tag: str, item: int, amount: int, ctx: ToolContext) -> dict:
+    """A write that asks only about large amounts."""
+    return await Run("charge", ctx, False, tag=tag, item=item, amount=amount).awaited()
+
+
+@tool(approval=False, timeout=TIMEOUT_SECONDS, pool=POOL)
+def mail(tag: str, item: int, ctx: ToolContext) -> dict:
+    """A write that asks nobody, and cannot be interrupted."""
+    return Run("mail", ctx, True, tag=tag, item=item).blocking()
+
+
+@tool(approval_timeout=APPROVAL_SECONDS, timeout=TIMEOUT_SECONDS, pool=POOL)
+async def wire(tag: str, item: int, ctx: ToolContext) -> dict:
+    """A write that always asks."""
+    return await Run("wire", ctx, True, tag=tag, item=item).awaited()
+
+
+junior = Agent(name="junior", tools=[mail])
+helper = Agent(name="helper", tools=[mail, wire], subagents=[junior])
+lead = Agent(
+    name="lead",
+    tools=[
+        check,
+        quote,
+        put,
+        charge,
+        mail,
+        wire,
+        {"type": "web_search_20250305", "name": "web_search"},
+    ],
+    subagents=[helper],
+    fallback_models=["claude-opus-5"],
+    autonomous=True,
+)

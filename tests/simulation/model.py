@@ -1,0 +1,145 @@
+"""The model: it refuses what the API would, improvises a reply, and streams it as real bytes."""
+
+import asyncio
+import re
+from collections import Counter
+
+from longturn.core.events import Failure
+from longturn_agent_runner import faults
+from longturn_agent_runner.reply import BrokenStream
+from longturn_simulator import Call, Reply, Request, Thinking, WebSearch
+from longturn_simulator.compose import Draft
+from longturn_simulator.errors import Invalid
+from longturn_simulator.prompt import PromptChecker
+from longturn_simulator.wire import encode
+from tests.simulation.loop import PROCESS
+from tests.simulation.oracle import FREE_AMOUNT
+
+COMPACT_AT_TOKENS = 50_000
+
+ERRORS = (
+    (529, "overloaded_error", "Overloaded"),
+    (500, "api_error", "Internal error"),
+    (429, "rate_limit_error", "Slow down"),
+    (402, "billing_error", "Pay up"),
+    (404, "not_found_error", "No such model"),
+    (400, "invalid_request_error", "prompt is too long"),
+)
+SHORT_STOPS = ("max_tokens", "refusal", "server_timeout", "model_context_window_exceeded")
+CALLS = (
+    *("check", "quote", "put", "charge", "charge", "mail", "mail", "wire"),
+    *("ask_user", "send_to_user", "recall", "delegate", "delegate"),
+)
+
+
+class Model:
+    def __init__(self, world):
+        self._world = world
+        self._dice = world.dice
+        self._checker = PromptChecker()
+        self._replies = Counter()
+        # A history keeps to a few tools, so that their calls meet each other.
+        self._repertoire = self._dice.sample(CALLS, self._dice.randint(2, 6))
+        self._length = self._dice.randint(1, 4)
+
+    async def close(self):
+        pass
+
+    async def stream(self, request, reply, on_headers):
+        world, process = self._world, PROCESS.get()
+        task = re.search(rb"task-\w+", request.body)[0].decode()
+        try:
+            prompt = self._checker.read(request.body, frozenset(request.betas))
+        except Invalid as refusal:
+            world.fail("P4", f"the API refuses {process.name}'s request for {task}: {refusal}")
+            return faults.of_error(400, {"message": str(refusal)}, {}, billed=False)
+        exchange = world.oracle.on_request(process, task, prompt.body)
+        world.tempt(process)
+        await asyncio.sleep(self._dice.random() * 0.02)
+        if world.strikes("model_errs", 0.12, task):
+            status, kind, message = self._dice.choice(ERRORS)
+            on_headers(status, headers := {"retry-after-ms": "200"})
+            return faults.of_error(status, {"type": kind, "message": message}, headers, False)
+        on_headers(200, {})
+        draft, data = self._compose(task, prompt)
+        cut = self._dice.randrange(len(data))
+        reply.feed(data[:cut])
+        slow = world.strikes("model_is_slow", 0.15, task)
+        await asyncio.sleep(self._dice.random() * (2 * world.lease if slow else 0.04))
+        if world.strikes("model_stream_breaks", 0.1, task):
+            return self._break(reply, data, cut)
+        exchange.reply = draft.content
+        reply.feed(data[cut:])
+        return None
+
+    def _break(self, reply, data, cut):
+        if self._dice.random() < 0.5 and (end := data.find(b"\n\n", cut, -1)) > 0:
+            error = {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}
+            try:
+                reply.feed(data[cut : end + 2] + _frame(error))
+            except BrokenStream as broken:
+                return faults.of_error(None, broken.error, {}, billed=bool(reply.blocks))
+        return faults.Fault("retry", Failure("stream_cut", "The connection broke."))
+
+    def _compose(self, task, prompt):
+        request = Request(prompt.body, {})
+        short = self._world.strikes("model_stops_short", 0.1, task)
+        stop_reason = self._dice.choice(SHORT_STOPS) if short else None
+        summary = [f"Summary {self._world.token()}."]
+        blocks = summary if request.compacting else self._improvise(task, request)
+        draft = Draft(Reply(*blocks, stop_reason=stop_reason), request, prompt, None)
+        if draft.stop_reason == "pause_turn":
+            self._checker.allow_continuing(draft.prefix)
+        # Now and then a turn is large, which calls for a summary and may break a budget.
+        tokens = COMPACT_AT_TOKENS if self._dice.random() < 0.12 else prompt.tokens
+        return draft, b"".join(map(_frame, _events(draft, request.model, tokens)))
+
+    def _improvise(self, task, request):
+        dice, mark = self._dice, self._world.token(6)
+        self._replies[task] += 1
+        blocks = [Thinking(mark)] if dice.random() < 0.5 else []
+        if "web_search" in request.tools and dice.random() < 0.06:
+            blocks.append(WebSearch(mark, answered=False))
+        length = self._length if "check" in request.tools else 1
+        names = [name for name in self._repertoire if name in request.tools]
+        if self._replies[task] > length or not names:
+            return [*blocks, dice.choice((f"Done:{mark}",) * 6 + (" ", "I will do it now."))]
+        chosen = dice.choices(names, k=dice.choice((1, 1, 2, 3)))
+        if self._replies[task] == 1 and {"charge", "quote"} & set(names):
+            chosen = ["check", *chosen[1:]]
+        return [*blocks, *(self._call(name, request) for name in chosen)]
+
+    def _call(self, name, request):
+        dice, tag = self._dice, self._world.token(8)
+        given = {"tag": tag, "item": int(dice.random() < 0.15)}
+        match name:
+            case "charge":
+                given["amount"] = dice.choice((FREE_AMOUNT, FREE_AMOUNT + 1))
+            case "ask_user":
+                given = {"question": f"{tag}?"}
+            case "send_to_user":
+                given = {"text": f" {tag}\0é\n"}
+            case "recall":
+                given = {"query": dice.choice(("c1", "receipt"))}
+            case "delegate":
+                below = "helper" if "check" in request.tools else "junior"
+                given = {"agent": below, "task": f"task-{tag}"}
+        if dice.random() < 0.03:
+            given = {"tag": tag}
+        return Call(name, given, id="toolu_reused" if dice.random() < 0.05 else f"toolu_{tag}")
+
+
+def _events(draft, model, tokens):
+    yield {"type": "message_start", "message": {"model": model, "usage": {"input_tokens": tokens}}}
+    for index, part in enumerate(draft.parts):
+        yield {"type": "content_block_start", "index": index, "content_block": part.opening}
+        for delta in part.deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    stop = {"stop_reason": draft.stop_reason, "stop_details": draft.stop_details}
+    yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": draft.output_tokens}}
+    yield {"type": "message_stop"}
+
+
+def _frame(event):
+    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event))

@@ -1,0 +1,112 @@
+"""The users. They act through a gateway's engine, and ask again until they get an answer."""
+
+import asyncio
+
+from longturn.core import inputs
+from longturn.service.errors import Unavailable
+from longturn_gateway.bodies import Submission
+from longturn_gateway.problems import Refused
+from tests.simulation.loop import OUTSIDE
+from tests.simulation.oracle import APPROVAL_SECONDS, FREE_AMOUNT
+
+PATIENCE_SECONDS = 1.0
+
+
+class People:
+    def __init__(self, world, cluster):
+        self.busy = 0
+        self._world = world
+        self._dice = world.dice
+        self._cluster = cluster
+        self._whims = self._dice.choice((0, 1, 2, 3))  # messages and cancellations that are left
+        self._retries = 2
+        world.on_event.append(self._react)
+
+    def submit(self, job_id):
+        dice = self._dice
+        body = Submission(
+            agent="lead",
+            input=f"task-{job_id}",
+            max_turns=dice.choice((None,) * 7 + (2,)),
+            budget_usd=dice.choice((None, None, None, 0.02, 0.04, 0.4)),
+            check_in_seconds=dice.choice((None, None, None, 1)),
+        )
+
+        async def submit(gateway):
+            await gateway.submitter.submit(job_id, body, None, None)
+            self._world.oracle.on_acknowledged(job_id)
+
+        self._act(dice.random() * 0.1, submit)
+
+    def _react(self, job_id, event):
+        dice, kind = self._dice, event["type"]
+        if kind == "approval.requested":
+            for _ in range(dice.choice((0, 1, 1, 1, 1, 1, 1, 1, 2, 2))):
+                self._decide(job_id, event["call_id"], event["input"])
+        elif kind == "question.asked" and dice.random() < 0.9:
+            self._apply(job_id, inputs.Answer(call_id=event["call_id"], text="Yes."))
+        elif kind == "job.failed" and self._retries and not job_id.startswith("sub_"):
+            self._retries -= 1
+            self._apply(job_id, inputs.Retry(budget_usd=dice.choice((None, 0.6, 100, 100))))
+        elif self._whims and dice.random() < 0.08:
+            self._whims -= 1
+            self._meddle(dice.choice(list(self._world.oracle.jobs)))
+
+    def _decide(self, job_id, call_id, given):
+        choice = self._dice.random()
+        if choice < 0.15:
+            return self._apply(job_id, inputs.Deny(call_id=call_id, reason="No."))
+        edit = None
+        if choice < 0.35:
+            change = {"amount": FREE_AMOUNT * 2} if "amount" in given else {}
+            edit = given | change | {"item": self._dice.choice((0, 0, 1))}
+        self._world.oracle.on_approving(job_id, call_id, edit or given)
+        return self._apply(job_id, inputs.Approve(call_id=call_id, input=edit))
+
+    def _meddle(self, job_id):
+        text, choice = f"word-{self._world.token(6)}", self._dice.random()
+
+        async def meddle(gateway):
+            partial = None
+            if choice < 0.6:
+                job = await gateway.engine.load(job_id)
+                partial = (await gateway.snapshot(job, freeze=True)).partial
+            message = inputs.SendMessage(
+                text=text, id=text, interrupt=choice < 0.6, partial=partial
+            )
+            happened = inputs.Cancel(partial=partial) if choice < 0.25 else message
+            if not (await gateway.engine.apply(job_id, happened)).refusal and happened is message:
+                self._world.oracle.on_acknowledged(job_id, text)
+
+        self._act(self._dice.random() ** 3, meddle)
+
+    def _apply(self, job_id, happened):
+        slow = self._dice.random() < 0.1
+        delay = self._dice.random() * (1.5 * APPROVAL_SECONDS if slow else 0.1)
+        self._act(delay, lambda gateway: gateway.engine.apply(job_id, happened))
+
+    def _act(self, delay, request):
+        self.busy += 1
+        self._world.loop.create_task(self._insist(delay, request), context=OUTSIDE.copy())
+
+    async def _insist(self, delay, request):
+        async def answered(gateway):
+            try:
+                await request(gateway)
+            except Unavailable:
+                return False
+            except Refused as refusal:
+                if refusal.status != 404:  # 404: no executor has registered the agent yet
+                    raise
+                return False
+            return True
+
+        await asyncio.sleep(delay)
+        while True:
+            process, gateway = self._cluster.gateway
+            asking = process.spawn(answered(gateway))
+            await asyncio.wait([asking], timeout=PATIENCE_SECONDS * self._world.lease)
+            if asking.done() and asking.result():
+                break
+            await asyncio.sleep(0.15)
+        self.busy -= 1

@@ -1,0 +1,109 @@
+"""The promises hold in every history; and where the code is broken on purpose, they do not."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from msgspec.structs import replace
+
+from longturn.core import calls, events, turns
+from longturn_agent_runner.sweeper import Sweeper
+from longturn_tool_executor.invocation import Invocation
+from tests.simulation import command
+from tests.simulation.history import simulating
+from tests.simulation.world import FAULTS
+
+ROOT = Path(__file__).parents[2]
+HISTORIES = 2_000
+AT_A_TIME = 250
+
+
+@pytest.mark.parametrize("first", range(1, HISTORIES, AT_A_TIME))
+def test_every_promise_is_kept_under_every_fault(first):
+    counts, complaints = command.play_batch(range(first, first + AT_A_TIME))
+    assert not complaints, "\n".join(complaints)
+    kinds = [event.__struct_config__.tag for event in get_args(events.Event)]
+    assert not [name for name in (*FAULTS, *kinds) if not counts[name]]
+
+
+def first_failure():
+    with simulating() as play:
+        return next(history for seed in range(1, HISTORIES) if (history := play(seed)).failure)
+
+
+def test_without_fencing_a_stale_reply_is_caught(monkeypatch):
+    monkeypatch.setattr(turns, "_holds_lease", lambda job, _: job.turn.runner is not None)
+    assert first_failure().failure[0] == "P4"
+
+
+def test_a_claim_granted_to_every_delivery_is_caught_writing_twice(monkeypatch):
+    monkeypatch.setattr(calls, "granted", lambda job, claim: claim.call_id in job.calls)
+    promise, why = first_failure().failure
+    assert promise == "P2"
+    assert "started twice" in why
+
+
+def test_without_holds_the_repeat_of_an_uncertain_call_is_caught(monkeypatch):
+    monkeypatch.setattr(calls, "_holds", lambda *_: [])
+    promise, why = first_failure().failure
+    assert promise == "P2"
+    assert "is uncertain" in why
+
+
+def test_without_the_approval_gate_an_unapproved_call_is_caught(monkeypatch):
+    init = Invocation.__init__
+
+    def approving(self, tool, call, *rest):
+        init(self, tool, replace(call, approved=True), *rest)
+
+    monkeypatch.setattr(Invocation, "__init__", approving)
+    promise, why = first_failure().failure
+    assert promise == "P3"
+    assert "without approval" in why
+
+
+def test_without_takeovers_a_stranded_job_is_caught(monkeypatch):
+    monkeypatch.setattr(Sweeper, "_holders_had_their_chance", lambda _: False)
+    assert first_failure().failure[0] == "P1"
+
+
+def test_without_republishing_a_lost_event_is_caught_with_a_replay_that_shows_it(
+    monkeypatch, capsys
+):
+    async def forget(sweeper, row):
+        await sweeper._backend.store.owed.finish([row])
+
+    monkeypatch.setattr(Sweeper, "_publish", forget)
+    history = first_failure()
+    assert history.failure[0] == "P5"
+    assert history.complaint().endswith(f"scripts/simulate --replay {history.seed}")
+
+    assert command.replay(history.seed) == 1
+    printed = capsys.readouterr().out
+    assert "stores job0 1" in printed
+    assert printed.endswith(f"{history.complaint()}\n")
+
+
+def test_a_seed_gives_one_history_whatever_the_process_its_hash_seed_and_what_ran_before():
+    program = (
+        "from tests.simulation.history import simulating\n"
+        "with simulating() as play: print(*(play(seed).digest for seed in range(1, 21)))"
+    )
+    # This process has a random hash seed, unless it was given one.
+    other = os.environ | {"PYTHONHASHSEED": "2" if os.getenv("PYTHONHASHSEED") == "1" else "1"}
+    there = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=other, text=True)
+    with simulating() as play:
+        here = [play(seed).digest for seed in range(20, 0, -1)][::-1]
+    assert len(set(here)) == 20
+    assert there.split() == here
+
+
+def test_the_command_sums_up_its_histories():
+    arguments = ["-m", command.__name__, "--histories", "3", "--jobs", "1", "--seed", "7"]
+    printed = subprocess.check_output([sys.executable, *arguments], cwd=ROOT, text=True)
+    counts, _ = command.play_batch([7, 8, 9])
+    assert "3 histories, 0 failed" in printed
+    assert ["turn.started", str(counts["turn.started"])] in map(str.split, printed.splitlines())
