@@ -1,0 +1,76 @@
+"""Each check of the audit can fail."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.chaos import audit, plans
+
+
+def event(seq, second, kind, **data):
+    time = datetime.fromtimestamp(second, UTC).isoformat()
+    return {"job": "o1", "seq": seq, "id": f"e{seq}", "time": time, "type": kind, "data": data}
+
+
+def effect(tool, ref, key="k", at=5):
+    return {"tool": tool, "ref": ref, "key": key, "at": at}
+
+
+@pytest.fixture
+def evidence():
+    log = [
+        event(1, 0, "job.submitted", input=plans.task("o1")),
+        event(2, 1, "tool.requested", call_id="c1", tool="refund", input={"ref": "r"}),
+        event(3, 1, "tool.requested", call_id="c2", tool="reserve", input={"ref": "s"}),
+        event(4, 3, "tool.completed", call_id="c2", tool="reserve", is_error=False),
+        event(5, 9, "tool.completed", call_id="c1", tool="refund", is_error=False),
+        event(6, 10, "job.completed", output=plans.answer("o1")),
+    ]
+    return audit.Evidence(
+        acknowledged=["o1"],
+        logs={"o1": log},
+        ledger=[effect("refund", "r"), effect("reserve", "s"), effect("reserve", "s")],
+        approved_at={"r": 4, plans.INELIGIBLE: 4},
+        refusals=[],
+        on_the_bus={("o1", each["seq"], each["id"]) for each in log},
+        webhooks={"e6"},
+        struck=[("executor-kill", 2)],
+        mishaps=[],
+    )
+
+
+def broken(evidence):
+    return [name for name, found in audit.violations(evidence).items() if found]
+
+
+def test_a_sound_run_breaks_nothing(evidence):
+    assert broken(evidence) == []
+
+
+@pytest.mark.parametrize(
+    ("check", "spoil"),
+    [
+        ("jobs lost", lambda e: e.acknowledged.append("o2")),
+        ("jobs lost", lambda e: e.logs["o1"].pop()),
+        ("side effects repeated", lambda e: e.ledger.append(effect("refund", "r"))),
+        ("side effects repeated", lambda e: e.ledger.append(effect("reserve", "s", key="new"))),
+        ("side effects reported but not made", lambda e: e.ledger.pop(0)),
+        ("writes without approval", lambda e: e.approved_at.clear()),
+        ("writes without approval", lambda e: e.approved_at.update(r=6)),
+        ("writes without approval", lambda e: e.ledger.append(effect("refund", plans.INELIGIBLE))),
+        ("requests refused", lambda e: e.refusals.append("unpaired tool_use")),
+        ("gaps in logs", lambda e: e.logs["o1"].pop(3)),
+        ("events never seen on the bus", lambda e: e.on_the_bus.pop()),
+        ("events on the bus but not stored", lambda e: e.on_the_bus.add(("o1", 7, "e7"))),
+        ("webhooks missing", lambda e: e.webhooks.clear()),
+        ("errors", lambda e: e.mishaps.append("runner-1 exited with 1 on SIGTERM")),
+    ],
+)
+def test_a_broken_promise_is_found(evidence, check, spoil):
+    spoil(evidence)
+
+    assert any(name.startswith(check) for name in broken(evidence))
+
+
+def test_resumption_waits_for_the_slowest_call_that_was_under_way(evidence):
+    assert audit.resumptions(evidence) == {"executor-kill": [7]}
