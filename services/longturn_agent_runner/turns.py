@@ -191,6 +191,8 @@ class Turns:
         try:
             definition = await persistently(lambda: self._engine.definition(job))
             conversation = await persistently(lambda: self._conversations.of(job))
+            if conversation.open_turn != job.turn.seq:
+                return  # the log shows that this attempt was cut short or taken over
             ended = await attempt.run(self._model, self.gates, definition, conversation)
         except NoSuchJob:
             return

@@ -10,11 +10,14 @@ from longturn.core.values import Block, Content, encode
 
 TASK_CHARS = 20_000
 
+_ATTEMPT_ENDINGS = (ev.TurnCompleted, ev.TurnRetried, ev.TurnInterrupted, ev.ContextCompacted)
+
 
 class Conversation:
     def __init__(self, start: int) -> None:
         self.seq = start - 1
         self.task = ""
+        self.open_turn: int | None = None  # the `seq` of a `turn.started` whose attempt goes on
         self.tool_use_ids: set[str] = set()
         self._answered = bytearray()  # messages up to the last reply, each followed by a comma
         self._unanswered: list[list[Block]] = []  # user messages sent since
@@ -42,8 +45,11 @@ class Conversation:
     def add(self, seq: int, event: ev.Event | None) -> None:
         assert seq == self.seq + 1, "a conversation is folded without gaps"
         self.seq = seq
+        if isinstance(event, _ATTEMPT_ENDINGS):
+            self.open_turn = None
         match event:
             case ev.TurnStarted():
+                self.open_turn = seq
                 self._send(event.results_only)
             case ev.TurnCompleted():
                 self._reply(event.content if event.sent is None else event.sent)
