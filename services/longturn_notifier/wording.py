@@ -41,7 +41,7 @@ def compose(notice: Notice, link: str, *, link_only: bool, chat: bool) -> Messag
 def _say(event: ev.Event | None) -> tuple[str, str, Tone]:
     match event:
         case ev.ApprovalRequested():
-            expiry = event.timeout and f"Expires {_duration(event.timeout)} after it was asked."
+            expiry = f"Expires after {_duration(event.timeout)}." if event.timeout else ""
             text = "\n\n".join(filter(None, [event.reason, _shown(event.input), expiry]))
             return f"needs approval to call {event.tool}", text, "warning"
         case ev.QuestionAsked():
