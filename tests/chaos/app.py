@@ -6,17 +6,18 @@ import time
 from longturn import Agent, Requires, ToolContext, tool
 from tests.chaos import ledger
 
+POOL = "shop"
 TOOL_SECONDS = 0.4
 
 
-@tool(effect="read", pool="shop")
+@tool(effect="read", pool=POOL)
 async def check(ref: str, eligible: bool) -> dict[str, bool]:
     """Say whether an order can be refunded."""
     await asyncio.sleep(TOOL_SECONDS)
     return {"eligible": eligible}
 
 
-@tool(effect="idempotent", approval=False, pool="shop")
+@tool(effect="idempotent", approval=False, pool=POOL)
 async def reserve(ref: str, ctx: ToolContext) -> str:
     """Reserve stock."""
     ledger.record(ctx, "reserve", ref)
@@ -24,7 +25,7 @@ async def reserve(ref: str, ctx: ToolContext) -> str:
     return "Reserved."
 
 
-@tool(approval=False, pool="shop")
+@tool(approval=False, pool=POOL)
 def charge(ref: str, ctx: ToolContext) -> str:
     """Charge a card."""
     ledger.record(ctx, "charge", ref)
@@ -32,7 +33,7 @@ def charge(ref: str, ctx: ToolContext) -> str:
     return "Charged."
 
 
-@tool(requires=[Requires(check, same=["ref"], result={"eligible": True})], pool="shop")
+@tool(requires=[Requires(check, same=["ref"], result={"eligible": True})], pool=POOL)
 async def refund(ref: str, ctx: ToolContext) -> str:
     """Refund an eligible order, once a person has approved."""
     ledger.record(ctx, "refund", ref)

@@ -10,6 +10,7 @@ from nats.js.api import AckPolicy, ConsumerConfig
 
 from longturn.bus import subjects
 from longturn_cli.embedded import Nats, free_port
+from tests.chaos.app import POOL
 from tests.support.waiting import until
 
 FETCH_MESSAGES = 1_000
@@ -55,6 +56,11 @@ class Broker:
             return (await jetstream.stream_info(stream)).cluster.leader
 
         return await self._insist(ask)
+
+    async def elected(self):
+        """Wait until the streams exist, and each has a leader to answer for it."""
+        await self._insist(lambda jetstream: jetstream.stream_info(subjects.EVENTS_STREAM))
+        await self._insist(lambda jetstream: jetstream.consumer_info(subjects.TOOLS_STREAM, POOL))
 
     async def events(self):
         """The job, `seq` and id of every event in the stream."""

@@ -133,6 +133,7 @@ async def _restart_nats(world, _):
     await world.broker.kill()
     yield now
     await world.broker.start()
+    await world.broker.elected()
 
 
 @contextlib.asynccontextmanager
@@ -142,6 +143,7 @@ async def _kill_leader(world, chance):
     await world.broker.kill(leader)
     yield now
     await world.broker.start()
+    await world.broker.elected()
 
 
 @contextlib.asynccontextmanager
@@ -156,4 +158,4 @@ async def _wipe_nats(world, _):
     yield now
     await world.broker.start()
     await asyncio.gather(*(link.heal() for link in links))
-    await world.deployment.ready()
+    await world.broker.elected()
