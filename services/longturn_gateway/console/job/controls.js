@@ -9,13 +9,14 @@ const hasEnded = (job) => job.progress.state === "ended";
 const randomId = () => crypto.getRandomValues(new Uint32Array(3)).join("-");
 
 /** The buttons that apply now. `current` gives the job as it stands when one is pressed. */
-export function actions(current, changed) {
+export function actions(current, family, changed) {
   const job = current();
   const failed = job.status === "failed";
   return [
     failed && !job.parent && button("Retry", () => retry(current(), changed), "primary"),
     // A failed job can still have subagents at work.
-    (failed || !hasEnded(job)) && button("Cancel job", () => cancel(job, changed)),
+    (!hasEnded(job) || (failed && !family.every(hasEnded))) &&
+      button("Cancel job", () => cancel(job, changed)),
     hasEnded(job) && !job.parent && button("Delete", () => remove(job)),
   ];
 }
@@ -47,10 +48,13 @@ function retry(job, changed) {
   const model = h("input", { placeholder: job.model });
   // With the same budget, it would fail again at once.
   budget.required = job.error.code === "budget_exceeded";
-  const now = job.budget_usd && `It is ${format.dollars(job.budget_usd)} now, and counts what was spent.`;
+  const now =
+    job.budget_usd && `It is ${format.dollars(job.budget_usd)} now, and counts what was spent.`;
   const run = () => {
     const limits = { budget_usd: numberIn(budget), max_turns: numberIn(turns) };
-    return post(`jobs/${job.id}/retry`, { ...limits, model: model.value.trim() || undefined }).then(changed);
+    return post(`jobs/${job.id}/retry`, { ...limits, model: model.value.trim() || undefined }).then(
+      changed,
+    );
   };
   confirm({
     title: "Retry this job",
@@ -69,7 +73,12 @@ export function composer(id, sent) {
   // The id stays until the text changes, so sending again after a lost answer is harmless.
   let messageId = randomId();
   const oninput = () => (messageId = randomId());
-  const text = h("textarea", { rows: 1, required: true, ariaLabel: "Message to the agent", oninput });
+  const text = h("textarea", {
+    rows: 1,
+    required: true,
+    ariaLabel: "Message to the agent",
+    oninput,
+  });
   const interrupt = h("button", { title: "Stop the turn and its calls, then send" }, "Interrupt");
   const submit = async (pressed) => {
     const message = { text: text.value, id: messageId, interrupt: pressed === interrupt };
@@ -77,11 +86,14 @@ export function composer(id, sent) {
     if (text.value === message.text) text.value = "";
     sent();
   };
-  const node = h("div.composer", form(submit, h("div.compose", text, interrupt, h("button", "Send"))));
+  const node = h(
+    "div.composer",
+    form(submit, h("div.compose", text, interrupt, h("button", "Send"))),
+  );
   const update = (job) => {
     node.hidden = hasEnded(job) && Boolean(job.parent);
     interrupt.hidden = hasEnded(job);
-    text.placeholder = hasEnded(job) ? "Send a message to reopen this job" : "Steer the agent";
+    text.placeholder = hasEnded(job) ? "Reopen with a message" : "Steer the agent";
   };
   return { node, update };
 }

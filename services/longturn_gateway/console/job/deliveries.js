@@ -27,9 +27,16 @@ export function deliveries(id, signal) {
     const page = await get(`jobs/${id}/deliveries`, { cursor });
     next = page.cursor;
     const rows = page.deliveries.map(row);
-    const none = empty("No deliveries", "This job's notifications to webhooks, chat and mail appear here.");
+    const none = empty(
+      "No deliveries",
+      "This job's notifications to webhooks, chat and mail appear here.",
+    );
     refill(list, rows.length ? table("deliveries", COLUMNS, h("tbody", rows)) : none);
-    refill(pages, cursor && button("Oldest", () => turnTo(null)), next && button("Newer", () => turnTo(next)));
+    refill(
+      pages,
+      cursor && button("Oldest", () => turnTo(null)),
+      next && button("Newer", () => turnTo(next)),
+    );
   };
   const refresh = poll(load, { millis: REFRESH_MILLIS, signal, report: error.report });
   return { node, draw: () => loaded || refresh() };
@@ -45,5 +52,8 @@ function row({ id, seq, type, target, status, attempts, detail, updated_at, next
     time(updated_at),
     [detail, next].filter(Boolean).join(" · "),
   ];
-  return h("tr", cells.map((cell) => h("td", cell)));
+  return h(
+    "tr",
+    cells.map((cell) => h("td", cell)),
+  );
 }

@@ -10,7 +10,11 @@ import { button, jobLink, status, time } from "../parts/widgets.js";
 const KEEP_DOWNLOAD_MILLIS = 60_000;
 
 const section = (title, ...body) => h("section", h("h2", title), body);
-const list = (rows) => h("dl.facts", rows.filter(Boolean).map(([k, v]) => [h("dt", k), h("dd", v)]));
+const list = (rows) =>
+  h(
+    "dl.facts",
+    rows.filter(Boolean).map(([k, v]) => [h("dt", k), h("dd", v)]),
+  );
 
 /** `family` is the job's whole tree, or empty if it has none. `report` gets a download's error. */
 export function facts(job, family, report) {
@@ -20,8 +24,16 @@ export function facts(job, family, report) {
     spending(job, family),
     run(job),
     family.jobs.length > 1 && subagents(job, family),
-    job.files.length > 0 && section("Files", h("ul.files", job.files.map((f) => file(job, f, report)))),
-    metadata.length > 0 && section("Metadata", list(metadata.map(([k, v]) => [revealed(k), shown(v)]))),
+    job.files.length > 0 &&
+      section(
+        "Files",
+        h(
+          "ul.files",
+          job.files.map((f) => file(job, f, report)),
+        ),
+      ),
+    metadata.length > 0 &&
+      section("Metadata", list(metadata.map(([k, v]) => [revealed(k), shown(v)]))),
   ];
 }
 
@@ -34,13 +46,14 @@ function spending(job, { jobs, cursor }) {
   return section(
     "Spending",
     h("p.figure", cursor && !job.parent ? "over " : null, format.dollars(spent), limit),
-    budget && h("progress", { max: budget, value: spent ?? 0, ariaLabel: "Share of the budget spent" }),
+    budget &&
+      h("progress", { max: budget, value: spent ?? 0, ariaLabel: "Share of the budget spent" }),
     list([
       others.length && ["By subagents", format.dollars(theirs)],
-      ["Input tokens", format.number(usage.input_tokens)],
+      ["Input tokens", format.number(format.tokens(usage) - usage.output_tokens)],
+      [h("span.part", "read from cache"), format.number(usage.cache_read_input_tokens)],
+      [h("span.part", "written to cache"), format.number(usage.cache_creation_input_tokens)],
       ["Output tokens", format.number(usage.output_tokens)],
-      ["Cache read", format.number(usage.cache_read_input_tokens)],
-      ["Cache written", format.number(usage.cache_creation_input_tokens)],
     ]),
   );
 }
@@ -74,21 +87,27 @@ function subagents(job, { jobs, cursor }) {
   return section(
     "Subagents",
     branch(oldestFirst.filter((member) => !ids.has(member.parent))),
-    cursor && h("p.muted", `Only the newest ${jobs.length} are shown.`),
+    cursor && h("p.muted", `Only the newest ${jobs.length - 1} are shown.`),
   );
 }
 
 function file(job, { name, size, origin }, report) {
   const save = () => download(job.id, name).then(() => report(null), report);
   const about = `${format.bytes(size)} · ${origin === "user" ? "attached" : "from the agent"}`;
-  return h("li", button([icon("file"), h("span", revealed(name))], save, "link"), h("small", about));
+  return h(
+    "li",
+    button([icon("file"), h("span", revealed(name))], save, "link"),
+    h("small", about),
+  );
 }
 
 /** A plain link could not carry the token. */
 async function download(id, name) {
   const response = await request(`jobs/${id}/files/${encodeURIComponent(name)}`);
   // A blob's address has this page's origin, so it must not keep a type that a browser would run.
-  const href = URL.createObjectURL(new Blob([await response.blob()], { type: "application/octet-stream" }));
+  const href = URL.createObjectURL(
+    new Blob([await response.blob()], { type: "application/octet-stream" }),
+  );
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), KEEP_DOWNLOAD_MILLIS);
 }

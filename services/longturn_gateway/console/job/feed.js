@@ -19,7 +19,12 @@ export class Feed {
     this.#items = items;
     this.#render = render;
     this.#list = h(`ol.${name}`);
-    this.#show = keyed(this.#list, (item) => item, () => h("li"), this.#update);
+    this.#show = keyed(
+      this.#list,
+      (item) => item,
+      () => h("li"),
+      this.#update,
+    );
     this.#earlier.hidden = true;
     this.node = h("div.feed", this.#earlier, this.#list);
   }

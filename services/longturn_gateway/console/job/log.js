@@ -34,7 +34,8 @@ export class Log {
 
   take(message) {
     if (message.type === "delta") this.#delta(message);
-    else if (message.type === "progress") change(this.#calls.get(message.call_id), { progress: message.text });
+    else if (message.type === "progress")
+      change(this.#calls.get(message.call_id), { progress: message.text });
     else if (message.seq) {
       this.events.push(message);
       this.#now = message.time;
@@ -43,8 +44,8 @@ export class Log {
   }
 
   #folds = {
-    "job.submitted": ({ input, by, parent }) => this.#add("user", { input, by: parent?.job ?? by }),
-    "message.received": ({ text, by }) => this.#add("user", { input: text, by }),
+    "job.submitted": ({ input, by, parent }) => this.#said("Task", input, parent?.job ?? by),
+    "message.received": ({ text, by }) => this.#said("Message", text, by),
     "job.completed": ({ output }) =>
       this.#notice("good", "Completed", { value: typeof output === "string" ? undefined : output }),
     "job.failed": ({ error }) => {
@@ -72,14 +73,21 @@ export class Log {
       this.#notice("plain", `Context compacted from ${sizes}`, { more: content[0]?.content });
     },
     "context.trimmed": ({ note }) => this.#notice("warn", "Newest input trimmed", { more: note }),
-    "note.added": ({ reason, text }) => this.#notice("plain", NOTES[reason] ?? "Note", { more: text }),
+    "note.added": ({ reason, text }) =>
+      this.#notice("plain", NOTES[reason] ?? "Note", { more: text }),
     "tool.requested": ({ call_id, tool, input }) => {
       const span = this.#span("tool", tool);
-      this.#calls.set(call_id, this.#add("call", { tool, input, span, state: "running", remarks: [] }));
+      this.#calls.set(
+        call_id,
+        this.#add("call", { tool, input, span, state: "running", remarks: [] }),
+      );
     },
-    "tool.retried": ({ cause, message }, call) => this.#remark(call, `Retried (${cause}): ${message}`),
+    "tool.retried": ({ cause, message }, call) =>
+      this.#remark(call, `Retried (${cause}): ${message}`),
     "tool.uncertain": ({ cause }, call) =>
-      this.#remark(call, `It may have taken effect. It started, but ${cause}`, { state: "uncertain" }),
+      this.#remark(call, `It may have taken effect. It started, but ${cause}`, {
+        state: "uncertain",
+      }),
     "tool.late": ({ content, is_error }, call) => {
       const remark = `Its result arrived late: it ${is_error ? "did not take" : "took"} effect.`;
       this.#remark(call, remark, { late: content });
@@ -88,7 +96,7 @@ export class Log {
     "approval.requested": (_, call) => this.#wait(call, `Approval of ${call.tool}`),
     "approval.decided": (data, call) => this.#decided(data, call),
     "question.asked": ({ question }, call) => change(this.#wait(call, "Question"), { question }),
-    "question.answered": ({ text, by }) => this.#add("user", { input: text, by }),
+    "question.answered": ({ text, by }) => this.#said("Answer", text, by),
     "message.sent": ({ text, level }, call) => change(call, { kind: "message", text, level }),
     "subagent.started": ({ agent, child }, call) => {
       change(call.span, { label: `Subagent ${agent}` });
@@ -100,6 +108,10 @@ export class Log {
     const entry = { kind, at: this.#now, version: 0, ...fields };
     this.entries.push(entry);
     return entry;
+  }
+
+  #said(title, input, who) {
+    this.#add("user", { title, input, who });
   }
 
   #notice(tone, title, fields) {
@@ -130,7 +142,8 @@ export class Log {
     if (live?.turn !== turn || live.attempt !== attempt) return;
     const known = (live.blocks[block] ??= { type: kind, [kind]: "", points: 0 });
     const points = [...text];
-    known[kind] += offset > known.points ? `… ${text}` : points.slice(known.points - offset).join("");
+    known[kind] +=
+      offset > known.points ? `… ${text}` : points.slice(known.points - offset).join("");
     known.points = Math.max(known.points, offset + points.length);
     change(live);
   }
@@ -150,7 +163,7 @@ export class Log {
   }
 
   #wait(call, label) {
-    this.#close(call.span);
+    this.#close(change(call.span, { label: `Checking ${call.tool}` }));
     return change(call, { state: "waiting", span: this.#span("person", label) });
   }
 

@@ -22,7 +22,8 @@ const NEAR_END_PIXELS = 80;
 export const jobPage = ({ id, signal }) => new JobPage(id, signal).node;
 
 const scrollToEnd = () => scrollTo(0, document.documentElement.scrollHeight);
-const isAtEnd = () => scrollY + innerHeight >= document.documentElement.scrollHeight - NEAR_END_PIXELS;
+const isAtEnd = () =>
+  scrollY + innerHeight >= document.documentElement.scrollHeight - NEAR_END_PIXELS;
 
 class JobPage {
   node = h("div.job");
@@ -35,6 +36,7 @@ class JobPage {
   #history = Infinity; // nothing is drawn until this many events have come
   #connected = true;
   #drawPending = false;
+  #decided = false; // once its cards are gone, the page follows the output again
   #tab = "Transcript";
   #views;
   #composer;
@@ -52,7 +54,11 @@ class JobPage {
   constructor(id, signal) {
     this.#id = id;
     this.#signal = signal;
-    this.#refresh = poll(() => this.#load(), { millis: REFRESH_MILLIS, signal, report: this.#report });
+    this.#refresh = poll(() => this.#load(), {
+      millis: REFRESH_MILLIS,
+      signal,
+      report: this.#report,
+    });
     this.#composer = composer(id, () => {
       scrollToEnd();
       this.#refresh();
@@ -64,7 +70,10 @@ class JobPage {
       Deliveries: deliveries(id, signal),
       Details: { node: h("div") }, // on a narrow screen, the side panel takes this tab
     };
-    this.#waits.addEventListener("decided", this.#refresh);
+    this.#waits.addEventListener("decided", () => {
+      this.#decided = true;
+      this.#refresh();
+    });
     this.node.append(this.#error.node);
   }
 
@@ -78,9 +87,8 @@ class JobPage {
     const job = await get(`jobs/${this.#id}`);
     // The id is in use again after a deletion, and nothing on this page is about the new job.
     if (this.#job && this.#job.created_at !== job.created_at) return location.reload();
-    if (job.parent || this.#log.entries.some((entry) => entry.child)) {
-      this.#family = await get("jobs", { root: job.root, limit: TREE_JOBS });
-    }
+    if (job.parent || this.#log.entries.some((entry) => entry.child))
+      this.#family = await family(job);
     const first = !this.#job;
     this.#job = job;
     if (first) this.#open(job);
@@ -89,7 +97,11 @@ class JobPage {
 
   #open(job) {
     const side = h("aside", { ariaLabel: "Details" }, this.#facts, this.#downloadError.node);
-    fill(this.node, this.#header(job), h("div.split", h("div.work", this.#error.node, this.#panel), side));
+    fill(
+      this.node,
+      this.#header(job),
+      h("div.split", h("div.work", this.#error.node, this.#panel), side),
+    );
     this.#select(this.#tab);
     this.#history = job.seq;
     const onMessage = (message) => {
@@ -108,14 +120,24 @@ class JobPage {
     const tab = (name) => button(name, () => this.#select(name), `tab.${name.toLowerCase()}-tab`);
     const agent = h("a", { href: `#/jobs?agent=${job.agent}` }, job.agent);
     const crumbs = h("span.crumbs", job.parent && [jobLink(job.parent), " / "], agent, " / ");
-    const title = h("div.title", h("h1", crumbs, job.id), this.#status, copyButton(job.id, "job id"));
-    const tabs = h("nav.tabs", { ariaLabel: "Views of this job" }, Object.keys(this.#views).map(tab));
+    const title = h(
+      "div.title",
+      h("h1", crumbs, job.id),
+      this.#status,
+      copyButton(job.id, "job id", "Copy id"),
+    );
+    const tabs = h(
+      "nav.tabs",
+      { ariaLabel: "Views of this job" },
+      Object.keys(this.#views).map(tab),
+    );
     return h("header.job-head", title, this.#actions, this.#activity, tabs);
   }
 
   #select(name) {
     this.#tab = this.node.dataset.tab = name;
-    for (const tab of this.node.querySelectorAll(".tab")) tab.ariaPressed = tab.textContent === name;
+    for (const tab of this.node.querySelectorAll(".tab"))
+      tab.ariaPressed = tab.textContent === name;
     const live = name === "Transcript" && [this.#blockers, this.#waits, this.#composer.node];
     fill(this.#panel, this.#views[name].node, live);
     this.#draw();
@@ -136,31 +158,49 @@ class JobPage {
     const job = this.#job;
     // The page follows new output, but holds still for someone who is busy with a decision.
     const busy = this.#waits.matches(":focus-within") || this.#waits.querySelector("button:hover");
-    const following = this.#tab === "Transcript" && isAtEnd() && !busy;
+    const resumes = this.#decided && !job.waiting_on.length;
+    if (resumes) this.#decided = false;
+    const live = this.#tab === "Transcript";
+    const following = live && (resumes || (isAtEnd() && !busy));
+    this.#drawStanding(job);
+    if (this.#log.seq < this.#history) return;
+    this.#views[this.#tab].draw?.(live ? following : scrollY === 0);
+    this.#showWaits(job.waiting_on);
+    if (following) scrollToEnd();
+  }
+
+  #drawStanding(job) {
     refill(this.#status, status(job), !this.#connected && pill("reconnecting", "bad"));
     refill(this.#activity, activity(job));
-    refill(this.#actions, actions(() => this.#job, this.#refresh));
+    refill(
+      this.#actions,
+      actions(() => this.#job, this.#family.jobs, this.#refresh),
+    );
     const parts = facts(job, this.#family, this.#downloadError.report).filter(Boolean);
     refillEach(this.#facts, parts);
     refill(this.#blockers, job.blocked_on.filter(({ kind }) => kind !== "subagents").map(blocker));
     this.#composer.update(job);
-    if (this.#log.seq < this.#history) return;
-    this.#views[this.#tab].draw?.(following || this.#tab !== "Transcript" && !scrollY);
-    this.#showWaits(job.waiting_on);
-    if (following) scrollToEnd();
   }
+}
+
+/** The tree that a job is in, newest first. */
+async function family(job) {
+  const { jobs, cursor } = await get("jobs", { root: job.root, limit: TREE_JOBS });
+  return { jobs: [...jobs, job.parent ? await get(`jobs/${job.root}`) : job], cursor };
 }
 
 /** The elapsed time changes all the while, and must not take the focus from a link below it. */
 function refillEach(parent, sections) {
   if (parent.childElementCount !== sections.length) fill(parent, sections);
-  else sections.forEach((section, index) => refill(parent.children[index], [...section.childNodes]));
+  else
+    sections.forEach((section, index) => refill(parent.children[index], [...section.childNodes]));
 }
 
 function activity({ progress, error, updated_at }) {
   const { state, activity, activity_seconds, elapsed_seconds } = progress;
   if (error) return error.message;
-  if (state === "ended") return `Ended ${format.ago(updated_at)}, after ${format.duration(elapsed_seconds)}`;
+  if (state === "ended")
+    return `Ended ${format.ago(updated_at)}, after ${format.duration(elapsed_seconds)}`;
   return `${format.sentence(activity)} · ${format.duration(Math.floor(activity_seconds))}`;
 }
 

@@ -6,7 +6,12 @@ import { json } from "../parts/values.js";
 import { fold, time } from "../parts/widgets.js";
 import { Feed } from "./feed.js";
 
-const LEGEND = { model: "Model", tool: "Tool", person: "Waiting for a person", bad: "Failed or cut short" };
+const LEGEND = {
+  model: "Model",
+  tool: "Tool",
+  person: "Waiting for a person",
+  bad: "Failed or cut short",
+};
 
 const epoch = (at) => Date.parse(at) / 1000;
 
@@ -39,14 +44,24 @@ function bar({ label, tone, from, to }, since) {
   mark.style.setProperty("--from", since(from));
   mark.style.setProperty("--to", to ? since(to) : "var(--end)");
   const took = to ? format.duration(epoch(to) - epoch(from)) : "ongoing";
-  return [time(from), h("span.name", { title: label }, label), h("span.track", mark), h("span.took", took)];
+  return [
+    time(from),
+    h("span.name", { title: label }, label),
+    h("span.track", mark),
+    h("span.took", took),
+  ];
 }
 
 export function events(log) {
   return new Feed("events.card", log.events, (event) => {
     const { seq, type, data } = event;
     const about = data.tool ?? (data.turn ? `turn ${data.turn}` : "");
-    const summary = [h("span.seq", seq), h("span.tool", type), h("span.preview", about), time(event.time)];
+    const summary = [
+      h("span.seq", seq),
+      h("span.tool", type),
+      h("span.preview", about),
+      time(event.time),
+    ];
     return fold("event", summary, () => json(event));
   });
 }

@@ -3,7 +3,15 @@
 import { h, icon } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { link, markdown } from "../parts/markdown.js";
-import { argumentLine, argumentList, content, json, output, plain, revealed } from "../parts/values.js";
+import {
+  argumentLine,
+  argumentList,
+  content,
+  json,
+  output,
+  plain,
+  revealed,
+} from "../parts/values.js";
 import { copyButton, fold, jobLink, pill, time } from "../parts/widgets.js";
 import { Feed } from "./feed.js";
 
@@ -29,8 +37,8 @@ function row(tone, symbol, ...body) {
   return h("div.entry", h(`span.marker.${tone}`, icon(symbol)), h("div.body", body));
 }
 
-function user({ input, by, at }) {
-  const head = h("header", h("strong", by ?? "User"), time(at));
+function user({ title, input, who, at }) {
+  const head = h("header", h("strong", title), who && h("span.muted", `from ${who}`), time(at));
   return row("plain", "person", h("div.said", head, content(input, plain)));
 }
 
@@ -38,7 +46,10 @@ function turn(entry) {
   const blocks = entry.blocks.map((block) => replyBlock(block, entry)).filter(Boolean);
   if (!blocks.length && !entry.live && !entry.usage && !entry.cut) return null;
   const { usage, cost_usd, seconds } = entry;
-  const bill = usage && [`${format.compact(format.tokens(usage))} tokens`, format.dollars(cost_usd)];
+  const bill = usage && [
+    `${format.compact(format.tokens(usage))} tokens`,
+    format.dollars(cost_usd),
+  ];
   const figures = entry.live ? ["working"] : [format.duration(seconds), ...(bill ?? [])];
   const head = h(
     "header",
@@ -53,7 +64,9 @@ function turn(entry) {
 function replyBlock(block, entry) {
   if (block.type === "text" && block.text) {
     const long = entry.live && block.text.length > LIVE_MARKDOWN_CHARS;
-    return long ? h("div.plain-text", block.text) : [markdown(block.text), sources(block.citations)];
+    return long
+      ? h("div.plain-text", block.text)
+      : [markdown(block.text), sources(block.citations)];
   }
   if (block.type === "thinking" && block.thinking) {
     if (entry.live) return h("div.thinking.plain-text", block.thinking);
@@ -72,8 +85,16 @@ function replyBlock(block, entry) {
 }
 
 function sources(given) {
-  const pages = new Map((given ?? []).filter((page) => page.url).map((p) => [p.url, p.title || p.url]));
-  return pages.size > 0 && h("div.chips", [...pages].map(([url, title]) => h("span.chip", link(url, title))));
+  const pages = new Map(
+    (given ?? []).filter((page) => page.url).map((p) => [p.url, p.title || p.url]),
+  );
+  return (
+    pages.size > 0 &&
+    h(
+      "div.chips",
+      [...pages].map(([url, title]) => h("span.chip", link(url, title))),
+    )
+  );
 }
 
 function callSummary(tool, input) {
@@ -84,7 +105,12 @@ function call(entry) {
   const [tone, symbol, word] = STATES[entry.state] ?? ["plain", "cross", entry.state];
   const remarks = entry.remarks.map((text) => h("p.remark", text));
   if (entry.question && entry.state === "done") {
-    return row("warn", "message", h("header", h("strong", "Question"), time(entry.at)), markdown(entry.question));
+    return row(
+      "warn",
+      "message",
+      h("header", h("strong", "Question"), time(entry.at)),
+      markdown(entry.question),
+    );
   }
   const ran = entry.state in STATES && entry.seconds !== undefined;
   const summary = [
@@ -96,7 +122,8 @@ function call(entry) {
     `${tone}.slim`,
     symbol,
     fold("call", summary, () => callDetails(entry), entry),
-    entry.child && h("p.remark", "Subagent ", jobLink(entry.child, `${entry.agent} · ${entry.child}`)),
+    entry.child &&
+      h("p.remark", "Subagent ", jobLink(entry.child, `${entry.agent} · ${entry.child}`)),
     remarks,
     entry.progress && h("p.remark.progress", entry.progress),
   );
@@ -113,7 +140,13 @@ function callDetails({ input, proposed, result, late }) {
 }
 
 function message({ text, level, at }) {
-  const head = h("header", h("strong", "Message for you"), level in LEVELS && pill(...LEVELS[level]), time(at), copyButton(text, "message"));
+  const head = h(
+    "header",
+    h("strong", "Message for you"),
+    level in LEVELS && pill(...LEVELS[level]),
+    time(at),
+    copyButton(text, "message"),
+  );
   return row("busy", "message", h("div.verbatim", head, plain(text)));
 }
 

@@ -43,7 +43,9 @@ export function refill(element, ...children) {
 export function keyed(parent, keyOf, create, update = () => {}) {
   let nodes = new Map();
   return (items) => {
-    const next = new Map(items.map((item) => [keyOf(item), nodes.get(keyOf(item)) ?? create(item)]));
+    const next = new Map(
+      items.map((item) => [keyOf(item), nodes.get(keyOf(item)) ?? create(item)]),
+    );
     for (const [key, node] of nodes) if (!next.has(key)) node.remove();
     let place = parent.firstChild;
     for (const node of next.values()) {

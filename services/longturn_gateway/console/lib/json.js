@@ -7,7 +7,9 @@ export const HIDDEN = /((?:(?![ \n\t])[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Cod
 
 export function parse(text) {
   if (!JSON.rawJSON || !MAYBE_LARGE.test(text)) return JSON.parse(text);
-  return JSON.parse(text, (_, value, { source }) => (isLarge(value) ? JSON.rawJSON(source) : value));
+  return JSON.parse(text, (_, value, { source }) =>
+    isLarge(value) ? JSON.rawJSON(source) : value,
+  );
 }
 
 function isLarge(value) {
@@ -40,7 +42,9 @@ export function parseObject(text, what) {
   }
   if (!isObject(value)) throw new Error(`${what} must be a JSON object, in braces.`);
   if (isRounded(value)) {
-    throw new Error(`This browser would round a large number. Use a newer one, or the command line.`);
+    throw new Error(
+      `This browser would round a large number. Use a newer one, or the command line.`,
+    );
   }
   return value;
 }

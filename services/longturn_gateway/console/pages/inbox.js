@@ -41,7 +41,8 @@ export function inboxPage({ signal }) {
     const { waits, cursor } = await read(pages);
     for (const [key, wait] of waits) if (!known.has(key)) add(wait, key);
     // Past the last page that was read, a missing call may only have been pushed further down.
-    if (!cursor) for (const key of open.keys()) if (!waits.has(key)) settle(key, "No longer waiting");
+    if (!cursor)
+      for (const key of open.keys()) if (!waits.has(key)) settle(key, "No longer waiting");
     const none = empty("Nothing is waiting", "Approvals and questions from every job appear here.");
     refill(footer, cursor ? button("Show more", more) : !open.size && none);
   };

@@ -11,7 +11,9 @@ const STATUSES = ["", "waiting", "running", "queued", "completed", "failed", "ca
 const COLUMNS = ["Job", "Status", "Agent", "Activity", "Turns", "Tokens", "Cost", "Started"];
 
 export function jobsPage({ query, signal }) {
-  const filters = Object.fromEntries(["status", "agent", "cursor"].map((k) => [k, query.get(k) ?? ""]));
+  const filters = Object.fromEntries(
+    ["status", "agent", "cursor"].map((k) => [k, query.get(k) ?? ""]),
+  );
   const error = errorLine();
   const rows = h("tbody");
   const list = Object.assign(table("jobs", COLUMNS, rows), { hidden: true });
@@ -52,32 +54,53 @@ function nothing({ status, agent, cursor }) {
 function statusFilter(filters, change) {
   const choice = (value) => {
     const onchange = () => change({ status: value });
-    const radio = h("input", { type: "radio", name: "status", checked: value === filters.status, onchange });
+    const radio = h("input", {
+      type: "radio",
+      name: "status",
+      checked: value === filters.status,
+      onchange,
+    });
     return h("label", radio, format.sentence(value || "all"));
   };
   return h("div.segments", { role: "radiogroup", ariaLabel: "Status" }, STATUSES.map(choice));
 }
 
 function agentFilter(filters, change) {
-  const select = h("select", { ariaLabel: "Agent", onchange: () => change({ agent: select.value }) });
+  const select = h("select", {
+    ariaLabel: "Agent",
+    onchange: () => change({ agent: select.value }),
+  });
   const offer = (names) => {
     const options = [...new Set(["", ...names, filters.agent])];
-    fill(select, options.map((value) => h("option", { value }, value || "All agents")));
+    fill(
+      select,
+      options.map((value) => h("option", { value }, value || "All agents")),
+    );
     select.value = filters.agent;
   };
   offer([]);
   // Whatever fails here fails for the list too, which reports it.
-  get("agents").then(({ agents }) => offer(agents.map((agent) => agent.name)), () => {});
+  get("agents").then(
+    ({ agents }) => offer(agents.map((agent) => agent.name)),
+    () => {},
+  );
   return select;
 }
 
 function finder() {
-  const id = h("input", { ariaLabel: "Go to a job by its id", placeholder: "Go to job id", required: true });
+  const id = h("input", {
+    ariaLabel: "Go to a job by its id",
+    placeholder: "Go to job id",
+    required: true,
+  });
   return form(async () => (location.hash = `#/jobs/${encodeURIComponent(id.value.trim())}`), id);
 }
 
 function newRow(job) {
-  return h("tr", COLUMNS.map((_, index) => h("td", index === 0 && jobLink(job.id))));
+  return h(
+    "tr",
+    COLUMNS.map((_, index) => h("td", index === 0 && jobLink(job.id))),
+  );
 }
 
 function updateRow(row, job) {

@@ -42,13 +42,25 @@ function startForm(agents, wanted) {
   };
   describe();
   const start = h("div.actions", h("button.primary", "Start job"));
-  const parts = [field("Agent", agent), about, field("Task", task), files.node, options.node, start];
+  const parts = [
+    field("Agent", agent),
+    about,
+    field("Task", task),
+    files.node,
+    options.node,
+    start,
+  ];
   return h("div.card.padded", form(submit, parts));
 }
 
 function description({ instructions, model, effort, tools }) {
   const chip = ({ name, description, approval }) =>
-    h("span.chip.mono", { title: description }, name, approval !== "never" && h("span.tag", "asks"));
+    h(
+      "span.chip.mono",
+      { title: description },
+      name,
+      approval !== "never" && h("span.tag", "asks"),
+    );
   return [
     instructions && h("p.instructions", instructions),
     h("div.chips", tools.map(chip), h("span.muted", `${model} · ${effort} effort`)),
@@ -64,7 +76,11 @@ function moreOptions() {
   const checkIn = numberInput({ placeholder: "Never" });
   const id = h("input", { placeholder: "Made for you", maxLength: 128 });
   const notify = h("input", { placeholder: "Webhook URLs or target names" });
-  const metadata = h("textarea.mono", { rows: 2, spellcheck: false, placeholder: '{"customer": "c-81"}' });
+  const metadata = h("textarea.mono", {
+    rows: 2,
+    spellcheck: false,
+    placeholder: '{"customer": "c-81"}',
+  });
   const columns = [
     field("Effort", effort),
     field("Budget in dollars", budget),

@@ -13,7 +13,13 @@ export function attachments() {
   const chip = (file) => {
     const remove = button(icon("cross"), () => files.delete(file.name) && draw(), "quiet.small");
     remove.ariaLabel = `Remove ${file.name}`;
-    return h("span.chip", icon("file"), file.name, h("span.muted", format.bytes(file.size)), remove);
+    return h(
+      "span.chip",
+      icon("file"),
+      file.name,
+      h("span.muted", format.bytes(file.size)),
+      remove,
+    );
   };
   const draw = () => fill(chips, [...files.values()].map(chip));
   const onchange = () => {
@@ -26,7 +32,9 @@ export function attachments() {
     const size = [...files.values()].reduce((sum, file) => sum + file.size, 0);
     if (size > MOST_BYTES) {
       const limit = format.bytes(MOST_BYTES);
-      throw new Error(`The files come to ${format.bytes(size)}, and a job takes ${limit}. Remove some.`);
+      throw new Error(
+        `The files come to ${format.bytes(size)}, and a job takes ${limit}. Remove some.`,
+      );
     }
     return Promise.all([...files.values()].map(block));
   };
@@ -42,5 +50,10 @@ async function block(file) {
     reader.readAsDataURL(file);
   });
   const data = file.size ? url.slice(url.lastIndexOf(",") + 1) : "";
-  return { type: "file", name: file.name, media_type: file.type || "application/octet-stream", data };
+  return {
+    type: "file",
+    name: file.name,
+    media_type: file.type || "application/octet-stream",
+    data,
+  };
 }

@@ -9,7 +9,13 @@ const LONGEST_CHARS = 100_000;
 const DEEPEST = 32;
 const SCHEMES = ["http:", "https:", "mailto:"];
 const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" };
-const WRAPPERS = { paragraph: "p", blockquote: "blockquote", strong: "strong", em: "em", del: "del" };
+const WRAPPERS = {
+  paragraph: "p",
+  blockquote: "blockquote",
+  strong: "strong",
+  em: "em",
+  del: "del",
+};
 
 export function markdown(text) {
   if (text.length > LONGEST_CHARS) return plain(text);
@@ -70,8 +76,15 @@ function node(token, depth) {
       return token.ordered ? h("ol", { start: token.start }, items) : h("ul", items);
     }
     case "table": {
-      const row = (tag, cells) => h("tr", cells.map((c) => h(`${tag}.${c.align ?? "left"}`, inner(c))));
-      const body = h("tbody", token.rows.map((cells) => row("td", cells)));
+      const row = (tag, cells) =>
+        h(
+          "tr",
+          cells.map((c) => h(`${tag}.${c.align ?? "left"}`, inner(c))),
+        );
+      const body = h(
+        "tbody",
+        token.rows.map((cells) => row("td", cells)),
+      );
       return h("div.scrolls", h("table", h("thead", row("th", token.header)), body));
     }
     default:

@@ -33,7 +33,10 @@ export function argumentList(input) {
     typeof given === "string"
       ? clipped("dd.string", given, revealed)
       : clipped("dd.literal", pretty(given));
-  const rows = Object.entries(input).map(([name, given]) => [h("dt", revealed(name)), value(given)]);
+  const rows = Object.entries(input).map(([name, given]) => [
+    h("dt", revealed(name)),
+    value(given),
+  ]);
   return rows.length ? h("dl.arguments", rows) : h("p.muted", "No arguments.");
 }
 
@@ -41,7 +44,12 @@ export function argumentList(input) {
 export function argumentLine(input) {
   const short = (given) => pretty(typeof given === "string" ? given.slice(0, 200) : given, 0);
   const pairs = Object.entries(input).slice(0, 8);
-  return revealed(pairs.map(([name, given]) => `${name}: ${short(given)}`).join(", ").slice(0, 200));
+  return revealed(
+    pairs
+      .map(([name, given]) => `${name}: ${short(given)}`)
+      .join(", ")
+      .slice(0, 200),
+  );
 }
 
 /** A tool's text, indented if it is JSON. */
@@ -63,7 +71,10 @@ export function content(given, showText) {
 
 function attachment({ type, source, name, title }) {
   if (type === "image" && source?.type === "base64" && IMAGE_TYPES.includes(source.media_type)) {
-    return h("img.attached", { src: `data:${source.media_type};base64,${source.data}`, alt: "Image" });
+    return h("img.attached", {
+      src: `data:${source.media_type};base64,${source.data}`,
+      alt: "Image",
+    });
   }
   return h("span.chip", icon("file"), revealed(String(name ?? title ?? source?.url ?? type)));
 }

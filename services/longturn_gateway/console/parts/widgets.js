@@ -14,7 +14,8 @@ const TONES = {
 let fields = 0;
 
 export const pill = (text, tone = "plain") => h(`span.pill.${tone}`, format.sentence(text));
-export const jobLink = (id, ...label) => h("a", { href: `#/jobs/${id}` }, label.length ? label : id);
+export const jobLink = (id, ...label) =>
+  h("a", { href: `#/jobs/${id}` }, label.length ? label : id);
 export const empty = (title, ...body) => h("div.empty", h("h2", title), h("p", body));
 export const button = (label, onclick, kind = "plain") =>
   h(`button.${kind}`, { type: "button", onclick }, label);
@@ -29,7 +30,13 @@ export function time(at, text = format.clock(at)) {
 }
 
 export function table(name, columns, body) {
-  const head = h("thead", h("tr", columns.map((column) => h("th", { scope: "col" }, column))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      columns.map((column) => h("th", { scope: "col" }, column)),
+    ),
+  );
   return h("div.card.scrolls", h(`table.grid.${name}`, head, body));
 }
 
@@ -87,12 +94,12 @@ export function confirm({ title, body, action, kind = "danger", run }) {
 }
 
 /** Copies `text` itself, since selecting it on the page would change its white space. */
-export function copyButton(text, what) {
+export function copyButton(text, what, label = "Copy") {
   const copy = async () => {
     node.textContent = (await toClipboard(text)) ? "Copied" : "Not copied";
-    setTimeout(() => (node.textContent = "Copy"), COPIED_MILLIS);
+    setTimeout(() => (node.textContent = label), COPIED_MILLIS);
   };
-  const node = Object.assign(button("Copy", copy, "quiet.small"), { ariaLabel: `Copy ${what}` });
+  const node = Object.assign(button(label, copy, "quiet.small"), { ariaLabel: `Copy ${what}` });
   return node;
 }
 
