@@ -83,6 +83,15 @@ class Bus:
     def connected(self) -> bool:
         return self._up.is_set() and self._client.is_connected
 
+    @property
+    def server_version(self) -> tuple[int, int, int]:
+        version = self._client.connected_server_version
+        return version.major, version.minor, version.patch
+
+    @property
+    def max_payload(self) -> int:
+        return self._client.max_payload
+
     async def until_connected(self, seconds: float | None = None) -> bool:
         return await happens(self._up, within=seconds)
 

@@ -98,7 +98,9 @@ class Desk:
                 bus, message.subject, message.data, str(problem)
             )
             reply = Reply(status="invalid", detail=str(problem)[: limits.ERROR_CHARS])
-        await bus.respond(message, encode(reply))
+        # NATS lets a requester name any reply subject, even one that it may not publish to.
+        if message.reply.startswith("_INBOX"):
+            await bus.respond(message, encode(reply))
 
     async def _store_part(self, pool: str, message: Msg) -> Reply:
         upload, number = message.subject.split(".")[-2:]

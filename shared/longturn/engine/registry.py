@@ -18,7 +18,8 @@ def tool_names(agent: str | None, tool: str, schema: object = None) -> list[str]
 
 async def register(backend: Backend, pool: str, given: Registration) -> Reply:
     definitions: dict[str, Definition] = {}
-    for agent in given.agents:
+    # Whoever declares an agent chooses the pools that its calls go to.
+    for agent in given.agents if backend.settings.may_declare_agents(pool) else ():
         prompt.compile_agent(agent, definitions)
     for definition in definitions.values():
         if problem := _problem(definition):

@@ -45,6 +45,7 @@ class Settings(Environment):
     events_days: float = Field(default=7, gt=0)
     lease_seconds: float = Field(default=15, ge=1, le=3600)
     grace_seconds: float = Field(default=3900, ge=0)
+    declaring_pools: str | None = None
     model: str = DEFAULT_MODEL
     prices: Path | None = None
 
@@ -63,6 +64,10 @@ class Settings(Environment):
                 " or run `longturn dev`, which starts a Postgres of its own."
             )
         return self.database_url.get_secret_value()
+
+    def may_declare_agents(self, pool: str) -> bool:
+        listed = self.declaring_pools
+        return listed is None or pool in listed.replace(",", " ").split()
 
     @property
     def beat_seconds(self) -> float:
