@@ -241,7 +241,8 @@ def settle_child(draft: Draft, child: ChildEnded) -> None:
         results.complete(draft, call, answer, is_error=False)
     elif child.error and child.error.code == "budget_exceeded":
         # The call stays open, so that a retry with more money continues the child where it was.
-        if not draft.job.ending:
+        # The job's own calls finish first: failing would stop them, and take away their leases.
+        if draft.job.only_delegates and not draft.job.ending:
             draft.fail(child.error.code, child.error.message)
     else:
         why = f"failed: {child.error.message}" if child.error else "was cancelled."

@@ -178,6 +178,11 @@ class Job(Value, frozen=True, kw_only=True):
         return self.delegates or self.parent is not None
 
     @property
+    def only_delegates(self) -> bool:
+        """Whether every open call is a subagent's to answer."""
+        return all(call.child for call in self.calls.values())
+
+    @property
     def awaits_turn(self) -> bool:
         return not (self.ending or self.calls or self.turn.runner)
 

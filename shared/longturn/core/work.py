@@ -63,6 +63,8 @@ def errands(before: Job | None, job: Job, events: Sequence[ev.Event]) -> list[Wo
         changed = _children(job) ^ _children(before)
         if before and before.ending and not job.ending:
             changed |= _children(job)
+        if before and job.only_delegates and not before.only_delegates:
+            changed |= _children(job)  # one of them may have run out of money meanwhile
         if job.parent and any(isinstance(event, _ENDINGS) for event in events):
             changed.add(job.id)
         owed += [Work(f"link.{first}.{child}", "link", first, child) for child in sorted(changed)]
