@@ -10,7 +10,7 @@ from longturn.core import limits
 from longturn.engine.apply import NoSuchJob
 from longturn.service.errors import Unavailable
 from longturn.service.probes import Probes
-from longturn_gateway import changing, console, deliveries, reading
+from longturn_gateway import changing, console, deliveries, openapi, reading
 from longturn_gateway.access import Access
 from longturn_gateway.context import Gateway
 from longturn_gateway.problems import Refused
@@ -29,6 +29,7 @@ def build(gateway: Gateway, probes: Probes) -> web.Application:
         app.router.add_route(route.method, path, functools.partial(route.serve, gateway, access))
     app.add_routes(probes.routes())
     app.add_routes(console.routes())
+    app.add_routes(openapi.routes(ROUTES))
     app.on_response_prepare.append(_harden)
     return app
 
