@@ -347,7 +347,12 @@ class Oracle:
             below = child and not child.ending and self._waits_for_a_person(child)
             return below or call.stage in ("approval", "question")
 
-        return bool(head.calls) and all(map(waits, head.calls.values()))
+        def is_out_of_money(call):
+            child = self._heads.get(call.child)
+            return child and child.error and child.error.code == "budget_exceeded"
+
+        others = [call for call in head.calls.values() if not is_out_of_money(call)]
+        return bool(others) and all(map(waits, others))
 
     def _is_awaited(self, head):
         return head.parent.call_id in self._heads[head.parent.job].calls
