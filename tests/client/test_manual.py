@@ -1,0 +1,32 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from longturn import testing
+from longturn_cli.demo import model
+from longturn_cli.demo.refunds import refunds
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+CLIENT, WATCHER, TEST = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def own_shop(tmp_path, monkeypatch):
+    monkeypatch.setenv("LONGTURN_DEMO_STORE", str(tmp_path / "orders.db"))
+
+
+def test_the_client_examples_run(monkeypatch, capsys):
+    with testing.serve(refunds, model.script) as harness:
+        monkeypatch.setenv("LONGTURN_URL", harness.url)
+        exec(CLIENT, {})
+        assert capsys.readouterr().out == "I have refunded $129.00 on order A-1001.\n"
+        exec(WATCHER, {})
+        assert "[job.completed]" in capsys.readouterr().out
+
+
+def test_the_example_test_passes_whatever_the_environment_holds(monkeypatch):
+    for name in ("DATABASE_URL", "NATS_URL", "URL", "TOKEN", "NOTIFY_TARGETS", "LEASE_SECONDS"):
+        monkeypatch.setenv(f"LONGTURN_{name}", "not to be read")
+    exec(TEST, scope := {})
+    scope["test_no_refund_without_a_policy_check"]()
