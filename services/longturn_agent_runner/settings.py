@@ -1,8 +1,13 @@
 """The settings that only the runner reads."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from longturn.service.settings import Environment
+from longturn_agent_runner.ledger import LARGEST_LIMIT, Kind
+
+PerMinute = Annotated[int, Field(ge=1, le=LARGEST_LIMIT, strict=True)]
 
 
 class RunnerSettings(Environment):
@@ -10,3 +15,4 @@ class RunnerSettings(Environment):
     compact_at_tokens: int = Field(default=400_000, ge=1_000)
     cache_megabytes: int = Field(default=128, ge=1)
     retention_days: float | None = Field(default=None, gt=0)
+    rate_limits: dict[str, dict[Kind, PerMinute]] = Field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Postgres, which holds the truth: each job's head, its log, and the work that it is owed."""
 
+from longturn.store.allowance import Allowances
 from longturn.store.commits import Commit, Commits
 from longturn.store.database import Database
 from longturn.store.deliveries import Deliveries
@@ -14,6 +15,7 @@ class Store:
         self.fleet = Fleet(database)
         self.jobs = Jobs(database, self.fleet)
         self.owed = Owed(database)
+        self.allowances = Allowances(database)
         self.deliveries = Deliveries(database, self.jobs)
         self._commits = Commits(database)
 

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 TIMEOUT_SECONDS = 10.0
 CONNECT_SECONDS = 5.0
 

@@ -124,6 +124,18 @@ sa.Table(
     _column("until", TIME),
 )
 
+# The fleet's account of a model's rate limits. The last three columns say why its turns wait.
+sa.Table(
+    "allowances",
+    metadata,
+    _column("model", ID, primary_key=True),
+    _column("version", sa.BigInteger),
+    _column("ledger", sa.LargeBinary),
+    _column("shortage", sa.Text),
+    _column("short_since", TIME),
+    _column("short_until", TIME),
+)
+
 # Pieces of a request that is too large for one bus message.
 sa.Table(
     "parts",
