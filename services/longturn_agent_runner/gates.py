@@ -1,7 +1,8 @@
 """Holds every runner back from a model that is rate-limited, or whose account is at fault.
 
 A held turn stays in line and takes no slot. When the hold on an account runs out, each runner
-lets one turn through to try it, and the first success lifts the hold for all.
+lets one turn through to try it, and the first success lifts the hold for all. Short of a hold,
+each model's `Allowance` spaces turns out so that the API need not refuse any.
 """
 
 import asyncio
@@ -10,9 +11,14 @@ from collections.abc import Callable, Mapping
 from nats.aio.msg import Msg
 
 from longturn.bus import subjects
+from longturn.core.state import Job
 from longturn.engine.backend import Backend
 from longturn.store.fleet import ModelHold
+from longturn.store.owed import Row
+from longturn_agent_runner.allowance import Allowance
+from longturn_agent_runner.allowance_metrics import AllowanceMetrics
 from longturn_agent_runner.faults import Fault
+from longturn_agent_runner.ledger import Amounts
 
 SHORTEST_HOLD_SECONDS = 1.0
 LONGEST_ACCOUNT_HOLD_SECONDS = 30.0
@@ -27,7 +33,12 @@ _ADVICE = {
 
 
 class Gates:
-    def __init__(self, backend: Backend, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, backend: Backend, limits: Mapping[str, Amounts], on_change: Callable[[], None]
+    ) -> None:
+        self._limits = limits
+        self._metrics = AllowanceMetrics(backend.registry)
+        self._allowances: dict[str, Allowance] = {}
         self._backend = backend
         self._on_change = on_change
         self._clock = asyncio.get_running_loop().time
@@ -40,15 +51,33 @@ class Gates:
 
         await self._backend.bus.subscribe(subjects.HOLDS_CHANGED, on_news)
 
-    def is_clear(self, model: str) -> bool:
-        """Whether a turn may start without standing in line."""
-        return model not in self._holds
+    def allowance(self, model: str) -> Allowance:
+        if model not in self._allowances:
+            configured = self._limits.get(model, {})
+            self._allowances[model] = Allowance(
+                self._backend, model, configured, self._metrics, self._on_change
+            )
+        return self._allowances[model]
+
+    def is_clear(self, model: str, turns: int) -> bool:
+        """Whether this many turns may start without standing in line."""
+        return model not in self._holds and self.allowance(model).is_clear(turns)
 
     def closed(self) -> list[str]:
-        return [model for model, until in self._shut_until.items() if until > self._clock()]
+        held = [model for model, until in self._shut_until.items() if until > self._clock()]
+        return held + [model for model, allowance in self._allowances.items() if allowance.closed]
 
-    def admit(self, model: str) -> bool:
-        """Whether the turn at the front of the line may start now."""
+    def appetite(self, most: int) -> int:
+        """How many turns to take from the line at once."""
+        return min((each.appetite(most) for each in self._allowances.values()), default=most)
+
+    async def admit(self, row: Row, job: Job) -> Amounts | None:
+        """What is reserved for a turn from the front of the line. None if it may not start now."""
+        allowance = self.allowance(row.lane)
+        await allowance.scouted()
+        return await allowance.reserve(row, job) if self._lets_through(row.lane) else None
+
+    def _lets_through(self, model: str) -> bool:
         if (hold := self._holds.get(model)) is None:
             return True
         if self._shut_until[model] > self._clock():
@@ -58,7 +87,8 @@ class Gates:
         return True
 
     async def refresh(self) -> None:
-        holds = await self._backend.store.fleet.holds()
+        found = await self._backend.store.fleet.holds()
+        holds = {model: hold for model, hold in found.items() if not hold.pacing}
         now, lifted = self._clock(), self._holds.keys() - holds.keys()
         self._holds = holds
         self._shut_until = {
@@ -67,8 +97,12 @@ class Gates:
         }
         if lifted:
             self._on_change()
+        for allowance in list(self._allowances.values()):
+            await allowance.share()
 
     def on_headers(self, model: str, status: int, headers: Mapping[str, str]) -> None:
+        if status in (200, 429):
+            self.allowance(model).observe(headers)
         if status == 200 and model in self._holds:
             self._backend.tasks.spawn(self._lift(model))
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from longturn.core.decide import Decision
 from longturn.core.events import Failure
-from longturn.core.inputs import Input, StartTurn, TurnFaulted, TurnLost
+from longturn.core.inputs import Input, ReplyReceived, StartTurn, TurnFaulted, TurnLost
 from longturn.core.limits import MIB
 from longturn.core.state import Job
 from longturn.engine.apply import NoSuchJob
@@ -22,6 +22,7 @@ from longturn.store.owed import Row
 from longturn_agent_runner.attempt import Attempt
 from longturn_agent_runner.conversations import Conversations
 from longturn_agent_runner.gates import Gates
+from longturn_agent_runner.ledger import Amounts
 from longturn_agent_runner.live import Live
 from longturn_agent_runner.metrics import Metrics
 from longturn_agent_runner.model import Model
@@ -40,7 +41,7 @@ class Turns:
         self.slots = slots
         self.held: dict[str, Attempt] = {}
         self.line_moved = Alarm()
-        self.gates = Gates(backend, self.line_moved.ring)
+        self.gates = Gates(backend, own.rate_limits, self.line_moved.ring)
         self.live = Live(backend, self.held)
         self._backend = backend
         self._metrics = Metrics(backend.registry, slots, self.held)
@@ -66,7 +67,7 @@ class Turns:
         def offer(job: Job) -> StartTurn | None:
             nonlocal promised
             room = promised or self._free > 0 or (self._taking and job.id in self.held)
-            if not (room and self.gates.is_clear(job.model)):
+            if not (room and self.gates.is_clear(job.model, self._promised + 1)):
                 return None
             self._promised, promised = self._promised + 1 - promised, 1
             return self._start
@@ -84,7 +85,7 @@ class Turns:
 
     async def take(self) -> None:
         """Fill the free slots from the line of waiting turns."""
-        wanted = min(self._free, TAKE_AT_ONCE)
+        wanted = min(self._free, self.gates.appetite(TAKE_AT_ONCE))
         self._line_is_long = True
         if wanted <= 0:
             return
@@ -96,8 +97,9 @@ class Turns:
             self._promised -= wanted
         self._line_is_long = len(rows) == wanted
         for row in rows:
-            if self._taking and self.gates.admit(row.lane):
+            if self._taking:
                 self._promised += 1
+                self.gates.allowance(row.lane).expect()
                 self._tasks.spawn(self._begin(row))
         self._slot_freed()
 
@@ -141,14 +143,17 @@ class Turns:
         await self._tasks.cancel()
 
     async def _begin(self, row: Row) -> None:
+        reserved = None
         try:
             with contextlib.suppress(NoSuchJob):
                 job = await self._engine.load(row.job)
-                start = replace(self._start, tree=await tree_of(self._backend.store, job))
-                self._follow((await self._engine.apply(job.id, start, job.nonce)).job)
+                if (reserved := await self.gates.admit(row, job)) and self._taking:
+                    start = replace(self._start, tree=await tree_of(self._backend.store, job))
+                    self._follow((await self._engine.apply(job.id, start, job.nonce)).job)
         except Unavailable:
             self._tasks.spawn(self._follow_if_started(row.job))
         finally:
+            self.gates.allowance(row.lane).dismiss(reserved or {})
             self._promised -= 1
             self._slot_freed()
 
@@ -165,7 +170,8 @@ class Turns:
         if current:
             self._abandon(current)
         self.held[job.id] = attempt = Attempt(job, self._backend)
-        self._streams[attempt] = task = self._tasks.spawn(self._run(attempt))
+        charged = self.gates.allowance(job.model).charge(job)
+        self._streams[attempt] = task = self._tasks.spawn(self._run(attempt, charged))
         task.add_done_callback(lambda _: self._release(attempt))
         self.live.wake()
 
@@ -185,9 +191,9 @@ class Turns:
         if self._line_is_long and self._free > 0:
             self.line_moved.ring()
 
-    async def _run(self, attempt: Attempt) -> None:
+    async def _run(self, attempt: Attempt, charged: Amounts) -> None:
         job = attempt.job
-        ended: Input
+        ended: ReplyReceived | TurnFaulted
         try:
             definition = await persistently(lambda: self._engine.definition(job))
             conversation = await persistently(lambda: self._conversations.of(job))
@@ -201,6 +207,7 @@ class Turns:
             failure = Failure("internal", f"The runner failed with {type(error).__name__}.")
             ended = TurnFaulted(attempts=job.attempts, kind="retry", failure=failure)
         attempt.streaming = False
+        self.gates.allowance(job.model).correct(job, charged, ended)
         if (seconds := attempt.reply.seconds_to_first_block) is not None:
             self._metrics.first_token(job.model, seconds)
         await self.live.flush(attempt)

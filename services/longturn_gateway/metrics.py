@@ -85,7 +85,8 @@ class Metrics(Collector):
             "longturn_model_held", "1 while no turn may go to a model.", labels=["model", "kind"]
         )
         for model, hold in holds.items():
-            held.add_metric([model, hold.kind], 1)
+            if not hold.pacing:
+                held.add_metric([model, hold.kind], 1)
         jobs = {status: now.jobs.get(status, 0) for status in get_args(Status)}
         return [
             held,

@@ -241,13 +241,16 @@ def _turn_retried(job: Job, event: ev.TurnRetried, at: float) -> Job:
 def _turn_completed(job: Job, event: ev.TurnCompleted) -> Job:
     paused = event.stop_reason == "pause_turn" or content.leaves_server_tool_open(event.content)
     tokens = event.context_tokens or event.usage.total
+    cached = max(tokens - event.usage.output_tokens, 0)
     return replace(
         job,
         turn=Turn(),
         turns=event.turn,
         turns_since_message=job.turns_since_message + 1,
         turn_width=0,
-        context=replace(job.context, tokens=tokens, paused=paused, fresh_media=False),
+        context=replace(
+            job.context, tokens=tokens, cached=cached, paused=paused, fresh_media=False
+        ),
     )
 
 

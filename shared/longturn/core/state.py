@@ -96,6 +96,7 @@ class Context(Value, frozen=True, kw_only=True):
 
     start: int = 1
     tokens: int = 0
+    cached: int = 0  # how many of them the last request sent, and so left in the API's cache
     media_count: int = 0
     media_bytes: int = 0
     fresh_media: bool = False  # some has not been through a successful request

@@ -31,6 +31,17 @@ ON CONFLICT (name) DO UPDATE SET definition = excluded.definition, started_at = 
 WHERE a.started_at <= excluded.started_at
 """
 
+# A model's real hold comes last, and so wins.
+_HOLDS = """
+SELECT model, kind, detail, date_part('epoch', since), date_part('epoch', until - now()),
+    false AS pacing
+FROM longturn.model_holds
+UNION ALL
+SELECT model, 'rate_limit', shortage, date_part('epoch', short_since), 0, true
+FROM longturn.allowances WHERE short_until > now() AND model > ''
+ORDER BY pacing DESC
+"""
+
 _decode_definition = msgspec.json.Decoder(Definition).decode
 
 
@@ -52,6 +63,7 @@ class ModelHold(NamedTuple):
     detail: str
     since: float
     seconds_left: float  # below zero once it has run out, until a request succeeds
+    pacing: bool = False  # nothing was refused: turns are being spaced out to fit the limits
 
 
 class Fleet:
@@ -129,10 +141,7 @@ class Fleet:
         return {row["id"] for row in rows}
 
     async def holds(self) -> dict[str, ModelHold]:
-        rows = await self._database.fetch(
-            "SELECT model, kind, detail, date_part('epoch', since),"
-            " date_part('epoch', until - now()) FROM longturn.model_holds"
-        )
+        rows = await self._database.fetch(_HOLDS)
         return {model: ModelHold(*hold) for model, *hold in rows}
 
     async def hold(self, model: str, kind: str, detail: str, seconds: float) -> None:
