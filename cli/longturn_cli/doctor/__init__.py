@@ -1,0 +1,1 @@
+"""`longturn doctor`: looks at a deployment, changes nothing, and says what to fix."""

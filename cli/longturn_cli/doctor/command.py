@@ -1,0 +1,79 @@
+"""Runs the checks at once, and prints what they found."""
+
+import asyncio
+import json
+import logging
+import os
+from argparse import Namespace
+
+from longturn.service.errors import Misconfigured, Unavailable
+from longturn.service.settings import Settings
+from longturn_cli.doctor import bus, database, gateway, key
+from longturn_cli.doctor.findings import Finding, Findings, counted
+from longturn_cli.errors import Exit
+from longturn_cli.text import harmless
+
+STEPS = 4  # the most waits in one check, each of which may take the whole timeout
+
+
+def doctor(arguments: Namespace) -> Exit:
+    # Whatever the store and the bus would log is a finding here.
+    logging.getLogger("longturn").addHandler(logging.NullHandler())
+    findings = asyncio.run(_examine(arguments.url, arguments.timeout))
+    problems = sum(finding.status == "problem" for finding in findings)
+    if arguments.json:
+        print(json.dumps({"ok": not problems, "findings": [each._asdict() for each in findings]}))
+    else:
+        print(harmless(_table(findings)))
+        print(f"\n{counted(problems, 'problem')} found." if problems else "\nNo problem found.")
+    return Exit.FAILED if problems else Exit.OK
+
+
+async def _examine(url: str | None, seconds: float) -> list[Finding]:
+    try:
+        settings = Settings.load()
+    except Misconfigured as error:
+        return [Finding("settings", "problem", str(error), "Correct or unset it.")]
+    # A service's environment says nothing of a gateway, and a client's nothing of the servers.
+    has_servers = bool(settings.database_url) or "nats_url" in settings.model_fields_set
+    url = url or os.environ.get("LONGTURN_URL")
+    checks = {
+        "database": database.check(settings, seconds),
+        "bus": bus.check(settings, seconds) if has_servers else _skipped("bus", "NATS_URL"),
+        "key": key.check(settings.model, seconds),
+        "gateway": (
+            _skipped("gateway", "URL")
+            if has_servers and not url
+            else gateway.check(url, with_jobs=not settings.database_url)
+        ),
+    }
+    found = await asyncio.gather(*(_run(*check, STEPS * seconds) for check in checks.items()))
+    return [finding for findings in found for finding in findings]
+
+
+async def _skipped(check: str, setting: str) -> Findings:
+    yield Finding(check, "skipped", f"LONGTURN_{setting} is not set.", "Set it to check this.")
+
+
+async def _run(name: str, check: Findings, seconds: float) -> list[Finding]:
+    found = []
+    try:
+        async with asyncio.timeout(seconds):
+            async for finding in check:
+                found.append(finding)  # One by one, so that they outlast a later failure.
+    except Misconfigured as error:
+        found.append(Finding(name, "problem", str(error), "Correct the setting."))
+    except (TimeoutError, Unavailable) as error:
+        detail = str(error) or f"It did not answer within {seconds:g} s."
+        found.append(Finding(name, "problem", detail, "Check its load, or raise --timeout."))
+    return found
+
+
+def _table(findings: list[Finding]) -> str:
+    width = max(len(finding.check) for finding in findings)
+    rows = []
+    for check, status, detail, fix in findings:
+        head = f"{status:<8} {check:<{width}}  "
+        text = f"{detail}\nFix: {fix}" if fix and status != "skipped" else detail
+        rows.append(head + text.replace("\n", "\n" + " " * len(head)))
+    return "\n".join(rows)

@@ -1,0 +1,81 @@
+"""Postgres: whether it can be reached, has this release's schema, and keeps what it commits."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import asyncpg
+
+from longturn.service.settings import Settings
+from longturn.store import Store
+from longturn.store.database import SCHEMA_VERSION, Database
+from longturn_cli.doctor import fleet
+from longturn_cli.doctor.findings import Finding, Findings, cause
+
+if TYPE_CHECKING:
+    from longturn.store.database import Connection
+
+_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+_SERVER = """
+SELECT current_setting('server_version') AS version, pg_is_in_recovery() AS standby,
+    current_setting('fsync') AS fsync, current_setting('synchronous_commit') AS synchronous_commit
+"""
+
+
+async def check(settings: Settings, seconds: float) -> Findings:
+    if settings.database_url is None:
+        detail = "LONGTURN_DATABASE_URL is not set."
+        yield Finding("database", "skipped", detail, "Set it to check the runners and pools too.")
+        return
+    try:
+        # Not through `Database`, which migrates a schema that is behind.
+        connection = await asyncpg.connect(settings.dsn, timeout=seconds, statement_cache_size=0)
+        try:
+            (server,) = await connection.fetch(_SERVER)
+            schema = await _schema(connection)
+        finally:
+            connection.terminate()
+    except ValueError:
+        detail = "LONGTURN_DATABASE_URL is malformed."  # The error could quote the password.
+        yield Finding("database", "problem", detail, "Percent-encode any password in it.")
+        return
+    except _FAILURES as error:
+        fix = "Check that it runs, and the host, user, password and name in LONGTURN_DATABASE_URL."
+        yield Finding("database", "problem", f"Cannot use Postgres ({cause(error)}).", fix)
+        return
+    yield _server(server)
+    yield _durability(server)
+    yield schema
+    if schema.status == "ok":
+        store = Store(Database(settings.dsn))
+        with contextlib.closing(store.database):
+            for finding in await fleet.check(store):
+                yield finding
+
+
+def _server(server: asyncpg.Record) -> Finding:
+    if server["standby"]:
+        fix = "Point LONGTURN_DATABASE_URL at the primary."
+        return Finding("database", "problem", "This Postgres is a read-only standby.", fix)
+    return Finding("database", "ok", f"Postgres {server['version'].split()[0]} answers.")
+
+
+def _durability(server: asyncpg.Record) -> Finding:
+    if off := [name for name in ("fsync", "synchronous_commit") if server[name] == "off"]:
+        detail = f"With {' and '.join(off)} off, a power cut can lose jobs and repeat writes."
+        fix = f"Set {' and '.join(f'{name} = on' for name in off)} in Postgres."
+        return Finding("durability", "warning", detail, fix)
+    return Finding("durability", "ok", "Commits are flushed to disk.")
+
+
+async def _schema(connection: "Connection") -> Finding:
+    try:
+        (row,) = await connection.fetch("SELECT version, oldest_reader FROM longturn.format")
+    except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError):
+        detail = "The database has no longturn tables."
+        return Finding("schema", "problem", detail, "Run `longturn migrate`.")
+    versions = f"The database has schema {row['version']}; this release has {SCHEMA_VERSION}."
+    if row["oldest_reader"] > SCHEMA_VERSION:
+        return Finding("schema", "problem", versions, "Upgrade longturn.")
+    if row["version"] < SCHEMA_VERSION:
+        return Finding("schema", "problem", versions, "Run `longturn migrate`.")
+    return Finding("schema", "ok", f"Schema {row['version']} suits this release.")

@@ -1,0 +1,74 @@
+"""Runners, held models and pools, and the work that waits for them."""
+
+from longturn.store import Store, census
+from longturn.store.census import EMPTY, Backlog
+from longturn.store.fleet import RUNNERS, Capacity
+from longturn_cli.doctor.findings import Finding, counted
+
+LONG_WAIT_SECONDS = 60.0
+START_RUNNER = "Start one: `longturn runner`."
+HOLD_FIXES = {
+    "api_key": "Restart the runners with a valid ANTHROPIC_API_KEY.",
+    "billing": "Add credit to the Anthropic account. The jobs then go on by themselves.",
+    "spend_limit": "Raise the account's spend limit. The jobs then go on by themselves.",
+}
+
+
+async def check(store: Store) -> list[Finding]:
+    capacity, counts = await store.fleet.capacity(), await census.take(store.database)
+    holds = await store.fleet.holds()
+    found = [_runners(capacity.get(RUNNERS), counts.turns)]
+    for model, hold in holds.items():
+        # A hold that has run out stays until a turn succeeds, and matters only if one waits.
+        if hold.seconds_left > 0 or counts.turns.waiting:
+            found.append(held(f"model {model}", hold.kind, hold.detail))
+    if counts.unpublished.oldest_seconds > LONG_WAIT_SECONDS:
+        detail = f"Events have waited {counts.unpublished.oldest_seconds:,.0f} s to be published."
+        fix = "Check that a runner is up and reaches NATS, and that JetStream has disk space."
+        found.append(Finding("events", "problem", detail, fix))
+    if not (pools := sorted(await store.fleet.pools())):
+        detail, fix = "No executor has ever registered.", "Start one: `longturn executor APP`."
+        found.append(Finding("pools", "problem", detail, fix))
+    return found + [_pool(p, capacity.get(p), counts.calls.get(p, EMPTY)) for p in pools]
+
+
+def held(check: str, kind: str, detail: str) -> Finding:
+    if kind in HOLD_FIXES:
+        return Finding(check, "problem", detail, HOLD_FIXES[kind])
+    return Finding(check, "warning", detail, "It passes by itself. If it recurs, raise the limit.")
+
+
+def _runners(capacity: Capacity | None, turns: Backlog) -> Finding:
+    if capacity is None:
+        detail = f"No runner is running; {_waiting(turns, 'turn')}."
+        return Finding("runners", "problem", detail, START_RUNNER)
+    return _load("runners", "runner", capacity, turns, "turn")
+
+
+def _pool(pool: str, capacity: Capacity | None, calls: Backlog) -> Finding:
+    if capacity is None:
+        detail = f"No executor is running; {_waiting(calls, 'call')}."
+        fix = f"Start one: `longturn executor APP --pool {pool}`."
+        if not calls.waiting:
+            fix += " There is no need if the pool is retired, or scales from zero."
+        return Finding(f"pool {pool}", "problem" if calls.waiting else "warning", detail, fix)
+    return _load(f"pool {pool}", "executor", capacity, calls, "call")
+
+
+def _load(check: str, worker: str, capacity: Capacity, backlog: Backlog, work: str) -> Finding:
+    detail = (
+        f"{counted(capacity.workers, worker)}, {capacity.busy:,} of"
+        f" {counted(capacity.slots, 'slot')} busy; {_waiting(backlog, work)}."
+    )
+    if backlog.oldest_seconds <= LONG_WAIT_SECONDS:
+        return Finding(check, "ok", detail)
+    if capacity.busy >= capacity.slots:
+        return Finding(check, "warning", detail, f"Add {worker}s, or raise their --concurrency.")
+    fix = f"Slots are free, so see any held model, and the {worker}s' logs and /readyz."
+    return Finding(check, "warning", detail, fix)
+
+
+def _waiting(backlog: Backlog, work: str) -> str:
+    if not backlog.waiting:
+        return f"no {work} waiting"
+    return f"{counted(backlog.waiting, work)} waiting, for up to {backlog.oldest_seconds:,.0f} s"

@@ -1,0 +1,56 @@
+"""The gateway and the token; and, with no database to ask, what the gateway's jobs wait for."""
+
+import os
+
+from longturn.client import AsyncClient, ClientError
+from longturn.core.events import Blocker
+from longturn_cli.doctor import fleet
+from longturn_cli.doctor.findings import Finding, Findings, counted
+
+JOBS_SAMPLED = 200  # of each status
+_ABSENT = {
+    "no_runner": fleet.START_RUNNER,
+    "no_executor": "Start one: `longturn executor APP`.",
+}
+
+
+async def check(url: str | None, *, with_jobs: bool) -> Findings:
+    try:
+        async with AsyncClient(url, retry_seconds=0) as client:
+            agents = await client.agents()
+            yield Finding("gateway", "ok", f"{client.url} has {counted(len(agents), 'agent')}.")
+            if os.environ.get("LONGTURN_TOKEN"):
+                yield Finding("token", "ok", "The gateway lets LONGTURN_TOKEN read.")
+            for finding in await _waits(client) if with_jobs else ():
+                yield finding
+    except ClientError as error:
+        yield _refused(error)
+
+
+def _refused(error: ClientError) -> Finding:
+    if error.code in ("unauthorized", "invalid_token"):
+        fix = "Set LONGTURN_TOKEN to one of the gateway's tokens."
+        return Finding("token", "problem", "The gateway wants a valid token.", fix)
+    if error.code == "forbidden" and "scope" in error.detail:
+        return Finding("token", "warning", error.detail, "To check more, use one that may read.")
+    if error.code == "unavailable":
+        fix = "See the gateway's /readyz, or run this with the gateway's settings."
+        return Finding("gateway", "problem", error.detail, fix)
+    detail, _, fix = error.detail.partition("\n")
+    return Finding("gateway", "problem", detail, fix or "Check --url or LONGTURN_URL.")
+
+
+async def _waits(client: AsyncClient) -> list[Finding]:
+    jobs = (await client.jobs(status="queued", limit=JOBS_SAMPLED)).jobs
+    jobs += (await client.jobs(status="running", limit=JOBS_SAMPLED)).jobs
+    found = [_blocked(blocker) for job in jobs for blocker in job.blocked_on]
+    fine = Finding("jobs", "ok", "No recent job waits for a missing service or a held model.")
+    return list(dict.fromkeys(filter(None, found))) or [fine]
+
+
+def _blocked(blocker: Blocker) -> Finding | None:
+    if blocker.kind in _ABSENT:
+        return Finding("jobs", "problem", blocker.detail, _ABSENT[blocker.kind])
+    if blocker.kind in (*fleet.HOLD_FIXES, "rate_limit"):
+        return fleet.held("jobs", blocker.kind, blocker.detail)
+    return None
