@@ -120,6 +120,7 @@ class Allowance:
 
     async def reserve(self, row: Row, job: Job) -> Amounts | None:
         """What is set aside for this turn. None if it has been put back in line."""
+        self._estimates.meet(job.agent, await self._backend.engine.definition(job))
         wish = _Wish(row, job, self._estimates.of(job))
         if not self._limits or self._is_far(wish.cost):
             self._spend(wish.cost)
@@ -143,6 +144,8 @@ class Allowance:
         self._spend(used)
         if ended.bill.usage and isinstance(ended, ReplyReceived):
             self._estimates.learn(job, used)
+        if self._limits and not self._is_far(used, turns=0):
+            self._backend.tasks.spawn(self._tell())
 
     def observe(self, headers: Mapping[str, str]) -> None:
         now = self._clock()
@@ -185,6 +188,12 @@ class Allowance:
         return self._ledger.is_far(by_all, now + self._skew) and Ledger(self._reported).is_far(
             ahead, now
         )
+
+    async def _tell(self) -> None:
+        """Near a limit, a correction cannot wait for the heartbeat."""
+        async with self._sharing:
+            if any(self._untold.values()):
+                await self._exchange()
 
     async def _exchange(self) -> None:
         wishes = sorted(

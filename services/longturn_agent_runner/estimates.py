@@ -1,7 +1,10 @@
 """Guesses what a turn will take from a model's rate limits, and learns from what turns took."""
 
+from longturn.core.definition import Definition
 from longturn.core.events import Usage
+from longturn.core.fold import CHARS_PER_TOKEN
 from longturn.core.state import Job
+from longturn.core.values import encode
 from longturn_agent_runner.ledger import Amounts
 
 FIRST_OUTPUT_GUESS = 2_000
@@ -20,6 +23,12 @@ class Estimates:
         # By agent, and apart for first turns, which may have to write the system prompt and tools.
         self._unforeseen_input: dict[tuple[str, bool], float] = {}
         self._output: dict[str, float] = {}
+
+    def meet(self, agent: str, definition: Definition) -> None:
+        """Until first turns show otherwise, suppose that they pay for the whole prefix."""
+        if (agent, True) not in self._unforeseen_input:
+            prefix = len(definition.system) + len(encode(definition.tools))
+            self._unforeseen_input[agent, True] = prefix / CHARS_PER_TOKEN
 
     def of(self, job: Job) -> Amounts:
         unforeseen = self._unforeseen_input.get((job.agent, not job.turns), 0.0)
