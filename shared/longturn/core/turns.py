@@ -22,7 +22,9 @@ def over_budget(job: Job, tree: Tree) -> Failure | None:
     budget = tree.budget_usd if job.parent else job.budget_usd
     if budget is None or spent < budget:
         return None
-    message = f"Spent ${spent:.2f} of a budget of ${budget:g}. Retry with a higher budget_usd."
+    message = (
+        f"Spent ${round(spent, 4):g} of a budget of ${budget:g}. Retry with a higher budget_usd."
+    )
     return Failure("budget_exceeded", message)
 
 
@@ -35,7 +37,7 @@ def start(draft: Draft, start: StartTurn) -> None:
     elif failure := over_budget(job, start.tree):
         draft.emit(ev.JobFailed(error=failure))
     elif job.turns_since_message >= job.max_turns:
-        message = f"The agent used its {job.max_turns} turns. Retry to give it more."
+        message = f"The agent reached max_turns, which is {job.max_turns}. Retry to give it more."
         draft.fail("max_turns", message)
     else:
         draft.emit(
