@@ -250,7 +250,7 @@ class Replies(Subscription):
     """The answers to a client's own requests."""
 
     def __init__(self, client):
-        self.prefix = f"_REPLY.{next(client.broker.numbers)}."
+        self.prefix = f"_INBOX.reply-{next(client.broker.numbers)}."
         self.waiting = {}
         super().__init__(client, f"{self.prefix}*", "", None)
 
