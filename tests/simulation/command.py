@@ -16,7 +16,7 @@ FAILURES_SHOWN = 10
 PROGRESS_SECONDS = 10
 
 
-def play_batch(seeds):
+def play_batch(seeds, give_up_after=None):
     counts, complaints = Counter(), []
     with simulating() as play:
         for seed in seeds:
@@ -24,6 +24,8 @@ def play_batch(seeds):
             counts.update(history.counts, histories=1, steps=history.steps, seconds=history.seconds)
             if history.failure:
                 complaints.append(history.complaint())
+            if len(complaints) == give_up_after:
+                break
     return counts, complaints
 
 

@@ -23,7 +23,7 @@ AT_A_TIME = 250
 
 @pytest.mark.parametrize("first", range(1, HISTORIES, AT_A_TIME))
 def test_every_promise_is_kept_under_every_fault(first):
-    counts, complaints = command.play_batch(range(first, first + AT_A_TIME))
+    counts, complaints = command.play_batch(range(first, first + AT_A_TIME), give_up_after=1)
     assert not complaints, "\n".join(complaints)
     kinds = [event.__struct_config__.tag for event in get_args(events.Event)]
     assert not [name for name in (*FAULTS, *kinds) if not counts[name]]
