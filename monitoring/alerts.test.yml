@@ -1,0 +1,280 @@
+# promtool test rules monitoring/alerts.test.yml
+# Each alert is checked at a moment when it must be quiet, and at one when it must fire.
+rule_files: [alerts.yml]
+
+tests:
+  - name: one gateway is enough
+    interval: 1m
+    input_series:
+      - series: longturn_runners{instance="a"}
+        values: 1x9 stale
+      - series: longturn_runners{instance="b"}
+        values: 1x19 stale
+    alert_rule_test:
+      - { alertname: LongturnNotReporting, eval_time: 15m, exp_alerts: [] }
+      - alertname: LongturnNotReporting
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: No gateway is reporting. Check the gateways, and that they reach Postgres.
+
+  - name: only longturn's targets count
+    interval: 1m
+    input_series:
+      - series: up{job="longturn-runner", instance="a"}
+        values: 1x9 0x10
+      - series: up{job="other", instance="b"}
+        values: 0x20
+    alert_rule_test:
+      - { alertname: LongturnTargetDown, eval_time: 13m, exp_alerts: [] }
+      - alertname: LongturnTargetDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: longturn-runner, instance: a }
+            exp_annotations:
+              summary: longturn-runner at a does not answer. Read its log.
+
+  - name: a restart is not an outage
+    interval: 1m
+    input_series:
+      - series: longturn_runners
+        values: 1x9 0x10
+    alert_rule_test:
+      - { alertname: LongturnNoRunner, eval_time: 11m, exp_alerts: [] }
+      - alertname: LongturnNoRunner
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: No runner is alive, so no job moves. Read the runners' logs.
+
+  - name: a restart is not an outage
+    interval: 1m
+    input_series:
+      - series: longturn_deliveries_pending
+        values: 0x9 stale
+    alert_rule_test:
+      - { alertname: LongturnNoNotifier, eval_time: 13m, exp_alerts: [] }
+      - alertname: LongturnNoNotifier
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: No notifier is reporting, so nobody is told about approvals. Start one.
+
+  - name: a few errors and failed probes do not count
+    interval: 1m
+    input_series:
+      - series: longturn_http_requests_total{route="/v1/jobs", status="202"}
+        values: 0+100x40
+      - series: longturn_http_requests_total{route="/v1/jobs", status="503"}
+        values: 0+1x19 40+20x20
+      - series: longturn_http_requests_total{route="/readyz", status="503"}
+        values: 0+100x40
+    alert_rule_test:
+      - { alertname: LongturnGatewayErrors, eval_time: 19m, exp_alerts: [] }
+      - alertname: LongturnGatewayErrors
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Over 5% of API requests fail. The gateway's /readyz and its log say why.
+
+  - name: a short delay is normal
+    interval: 1m
+    input_series:
+      - series: longturn_oldest_unpublished_event_age_seconds
+        values: 1x9 60+60x10
+    alert_rule_test:
+      - { alertname: LongturnEventsUnpublished, eval_time: 9m, exp_alerts: [] }
+      - alertname: LongturnEventsUnpublished
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Events are not reaching NATS. Check that it runs and has disk space.
+
+  - name: one crash is not a pattern
+    interval: 1m
+    input_series:
+      - series: longturn_turn_retries_total{cause="lease_lost"}
+        values: 0x4 50x115
+      - series: longturn_tool_retries_total{cause="lease_lost"}
+        values: 0x59 1+1x60
+    alert_rule_test:
+      - { alertname: LongturnWorkersLost, eval_time: 26m, exp_alerts: [] }
+      - alertname: LongturnWorkersLost
+        eval_time: 85m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Workers keep dying with work in hand. Look for memory limits and short grace periods.
+
+  - name: the first of a kind counts, for a while
+    interval: 1m
+    input_series:
+      - series: longturn_bus_messages_rejected_total{code="malformed"}
+        values: 0x60
+      - series: longturn_bus_messages_rejected_total{code="invalid"}
+        values: _x20 1x40
+    alert_rule_test:
+      - { alertname: LongturnMessagesRejected, eval_time: 40m, exp_alerts: [] }
+      - alertname: LongturnMessagesRejected
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, code: invalid }
+            exp_annotations:
+              summary: Bus messages were refused as invalid. The subject longturn.rejected has them.
+
+  - name: a pool may be scaled to zero while it is idle
+    interval: 1m
+    input_series:
+      - series: longturn_pool_queue_depth{pool="gpu"}
+        values: 3x10
+      - series: longturn_pool_executors{pool="gpu"}
+        values: 0x10
+      - series: longturn_pool_queue_depth{pool="idle"}
+        values: 0x10
+      - series: longturn_pool_executors{pool="idle"}
+        values: 0x10
+      - series: longturn_pool_queue_depth{pool="busy"}
+        values: 9x10
+      - series: longturn_pool_executors{pool="busy"}
+        values: 1x10
+    alert_rule_test:
+      - { alertname: LongturnPoolUnserved, eval_time: 4m, exp_alerts: [] }
+      - alertname: LongturnPoolUnserved
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, pool: gpu }
+            exp_annotations:
+              summary: Calls wait for the pool gpu, which has no executor. Start one.
+
+  - name: a pool with no executor has another alert
+    interval: 1m
+    input_series:
+      - series: longturn_pool_queue_age_seconds{pool="gpu"}
+        values: 0+60x20
+      - series: longturn_pool_executors{pool="gpu"}
+        values: 2x20
+      - series: longturn_pool_queue_age_seconds{pool="unserved"}
+        values: 0+60x20
+      - series: longturn_pool_executors{pool="unserved"}
+        values: 0x20
+    alert_rule_test:
+      - { alertname: LongturnPoolBehind, eval_time: 14m, exp_alerts: [] }
+      - alertname: LongturnPoolBehind
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: warning, pool: gpu }
+            exp_annotations:
+              summary: Calls wait over ten minutes for the pool gpu. Add executors.
+
+  - name: a short wait is normal
+    interval: 1m
+    input_series:
+      - series: longturn_turn_queue_age_seconds
+        values: 0+60x20
+    alert_rule_test:
+      - { alertname: LongturnTurnsWaiting, eval_time: 9m, exp_alerts: [] }
+      - alertname: LongturnTurnsWaiting
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Turns wait over five minutes. Look for a model on hold, or add runners.
+
+  - name: a rate limit needs no person
+    interval: 1m
+    input_series:
+      - series: longturn_model_held{model="a", kind="rate_limit"}
+        values: 1x20
+      - series: longturn_model_held{model="b", kind="billing"}
+        values: _x10 1x10
+    alert_rule_test:
+      - { alertname: LongturnAccountBlocked, eval_time: 9m, exp_alerts: [] }
+      - alertname: LongturnAccountBlocked
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: critical, model: b, kind: billing }
+            exp_annotations:
+              summary: The API refuses b (billing). Jobs go on once that is fixed.
+
+  - name: it takes both a count and a share
+    interval: 1m
+    input_series:
+      - series: longturn_jobs_ended_total{agent="sick", status="failed"}
+        values: 0x19 1+1x10
+      - series: longturn_jobs_ended_total{agent="sick", status="completed"}
+        values: 0+1x30
+      - series: longturn_jobs_ended_total{agent="large", status="failed"}
+        values: 0+1x30
+      - series: longturn_jobs_ended_total{agent="large", status="completed"}
+        values: 0+100x30
+    alert_rule_test:
+      - { alertname: LongturnJobsFailing, eval_time: 20m, exp_alerts: [] }
+      - alertname: LongturnJobsFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, agent: sick }
+            exp_annotations:
+              summary: Over 10% of the jobs of sick fail. Run `longturn jobs --status failed`.
+
+  - name: one is enough, for a while
+    interval: 1m
+    input_series:
+      - series: longturn_uncertain_calls_total
+        values: 0x9 1x40
+    alert_rule_test:
+      - { alertname: LongturnUncertainCall, eval_time: 45m, exp_alerts: [] }
+      - alertname: LongturnUncertainCall
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A write may or may not have taken effect. Search the logs for tool_uncertain.
+
+  - name: people get four hours
+    interval: 1m
+    input_series:
+      - series: longturn_oldest_approval_age_seconds
+        values: 14000+60x20
+    alert_rule_test:
+      - { alertname: LongturnApprovalWaiting, eval_time: 5m, exp_alerts: [] }
+      - alertname: LongturnApprovalWaiting
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: An approval has waited for over four hours. Run `longturn inbox`.
+
+  - name: retries get an hour
+    interval: 1m
+    input_series:
+      - series: longturn_oldest_pending_delivery_age_seconds
+        values: 3300+60x20
+    alert_rule_test:
+      - { alertname: LongturnDeliveriesLate, eval_time: 4m, exp_alerts: [] }
+      - alertname: LongturnDeliveriesLate
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A notification is over an hour late. The job's deliveries show what its target answers.
+
+  - name: a retry is not a failure
+    interval: 1m
+    input_series:
+      - series: longturn_deliveries_total{kind="webhook", outcome="retried"}
+        values: 0+1x20
+      - series: longturn_deliveries_total{kind="webhook", outcome="failed"}
+        values: 0x9 1x10
+    alert_rule_test:
+      - { alertname: LongturnDeliveriesFailed, eval_time: 8m, exp_alerts: [] }
+      - alertname: LongturnDeliveriesFailed
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, kind: webhook }
+            exp_annotations:
+              summary: A webhook delivery was given up. Check its target.

@@ -1,0 +1,137 @@
+# Every gateway reports the same deployment-wide gauges, so the rules combine them with `max`.
+groups:
+  - name: longturn-services
+    rules:
+      # Gateways drop these gauges while Postgres is away, which silences most rules below.
+      - alert: LongturnNotReporting
+        expr: absent(longturn_runners)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No gateway is reporting. Check the gateways, and that they reach Postgres.
+
+      - alert: LongturnTargetDown
+        expr: up{job=~"longturn.*"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} at {{ $labels.instance }} does not answer. Read its log."
+
+      - alert: LongturnNoRunner
+        expr: max(longturn_runners) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No runner is alive, so no job moves. Read the runners' logs.
+
+      - alert: LongturnNoNotifier
+        expr: absent(longturn_deliveries_pending)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: No notifier is reporting, so nobody is told about approvals. Start one.
+
+      - alert: LongturnGatewayErrors
+        expr: |
+          sum(rate(longturn_http_requests_total{route=~"/v1/.*", status=~"5.."}[5m]))
+          / sum(rate(longturn_http_requests_total{route=~"/v1/.*"}[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 5% of API requests fail. The gateway's /readyz and its log say why.
+
+      - alert: LongturnEventsUnpublished
+        expr: max(longturn_oldest_unpublished_event_age_seconds) > 60
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Events are not reaching NATS. Check that it runs and has disk space.
+
+      # Held for longer than the window, so that a single crash never fires it.
+      - alert: LongturnWorkersLost
+        expr: |
+          sum(increase(longturn_turn_retries_total{cause="lease_lost"}[15m]))
+          + sum(increase(longturn_tool_retries_total{cause="lease_lost"}[15m])) > 0
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: Workers keep dying with work in hand. Look for memory limits and short grace periods.
+
+      # The second half catches a code's first rejection, which `increase` cannot see.
+      - alert: LongturnMessagesRejected
+        expr: |
+          sum by (code) (increase(longturn_bus_messages_rejected_total[15m])) > 0
+          or sum by (code) (
+            longturn_bus_messages_rejected_total > 0
+            unless longturn_bus_messages_rejected_total offset 15m
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: Bus messages were refused as {{ $labels.code }}. The subject longturn.rejected has them.
+
+  - name: longturn-jobs
+    rules:
+      - alert: LongturnPoolUnserved
+        expr: |
+          max by (pool) (longturn_pool_queue_depth) > 0
+          and max by (pool) (longturn_pool_executors) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Calls wait for the pool {{ $labels.pool }}, which has no executor. Start one.
+
+      - alert: LongturnPoolBehind
+        expr: |
+          max by (pool) (longturn_pool_queue_age_seconds) > 600
+          and max by (pool) (longturn_pool_executors) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Calls wait over ten minutes for the pool {{ $labels.pool }}. Add executors.
+
+      - alert: LongturnTurnsWaiting
+        expr: max(longturn_turn_queue_age_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Turns wait over five minutes. Look for a model on hold, or add runners.
+
+      - alert: LongturnAccountBlocked
+        expr: max by (model, kind) (longturn_model_held{kind=~"api_key|billing|spend_limit"}) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The API refuses {{ $labels.model }} ({{ $labels.kind }}). Jobs go on once that is fixed.
+
+      - alert: LongturnJobsFailing
+        expr: |
+          sum by (agent) (increase(longturn_jobs_ended_total{status="failed"}[15m])) >= 3
+          and sum by (agent) (increase(longturn_jobs_ended_total{status="failed"}[15m]))
+            > 0.1 * sum by (agent) (increase(longturn_jobs_ended_total[15m]))
+        labels: { severity: warning }
+        annotations:
+          summary: Over 10% of the jobs of {{ $labels.agent }} fail. Run `longturn jobs --status failed`.
+
+      - alert: LongturnUncertainCall
+        expr: sum(increase(longturn_uncertain_calls_total[30m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A write may or may not have taken effect. Search the logs for tool_uncertain.
+
+      - alert: LongturnApprovalWaiting
+        expr: max(longturn_oldest_approval_age_seconds) > 4 * 3600
+        labels: { severity: warning }
+        annotations:
+          summary: An approval has waited for over four hours. Run `longturn inbox`.
+
+      - alert: LongturnDeliveriesLate
+        expr: max(longturn_oldest_pending_delivery_age_seconds) > 3600
+        labels: { severity: warning }
+        annotations:
+          summary: A notification is over an hour late. The job's deliveries show what its target answers.
+
+      - alert: LongturnDeliveriesFailed
+        expr: sum by (kind) (increase(longturn_deliveries_total{outcome=~"failed|gone"}[30m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A {{ $labels.kind }} delivery was given up. Check its target.
