@@ -9,6 +9,7 @@ from tests.support.waiting import until
 APP = "tests.processes.app"
 LEASE = 3  # a shorter one could lapse merely because the machine is busy
 SETBACKS = ("turn.retried", "tool.retried", "tool.uncertain")
+IS_BLOCKING = "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
 
 
 async def lasting(leases):

@@ -8,11 +8,10 @@ import pytest
 from longturn.bus import subjects
 from longturn_cli.embedded import Nats
 from tests.processes.app import agent
-from tests.processes.scene import lasting
+from tests.processes.scene import IS_BLOCKING, lasting
 from tests.support.waiting import until
 
 SERVERS = ["Postgres", "NATS"]
-IS_BLOCKING = "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
 
 
 async def start(stack, **executor):
