@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 from standardwebhooks.webhooks import WebhookVerificationError
 
+from longturn.core import limits
 from tests.notifier.receivers import SECRET, hang, secret
 from tests.notifier.steps import deliveries, metrics, query, says, settled, start
 from tests.support.waiting import until
@@ -27,14 +28,15 @@ async def test_events_arrive_in_order_and_signed_as_the_log_has_them(stack, rece
     ]
 
 
-async def test_a_large_event_points_to_the_whole(stack, receiver):
-    await start(stack, ["x" * 600_000])
+async def test_a_large_event_points_to_the_whole(stack, receiver, monkeypatch):
+    monkeypatch.setattr(limits, "BUS_MESSAGE_BYTES", 10_000)
+    await start(stack, ["x" * 20_000])
 
-    await stack.run(notify=[receiver.url()], effort="max")
+    await stack.run(notify=[receiver.url()])
 
     event = (await receiver.got())[0].verified()
     assert len(event["data"]["output"]) < 3000
-    assert len((await stack.get(event["dataref"]))["data"]["output"]) > 500_000
+    assert len((await stack.get(event["dataref"]))["data"]["output"]) == 20_000
 
 
 async def test_every_secret_signs_unless_the_target_has_its_own(stack, receiver):
