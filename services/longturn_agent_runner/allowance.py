@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import msgspec
 
 from longturn.bus import subjects
+from longturn.core.events import Usage
 from longturn.core.inputs import ReplyReceived, TurnFaulted
 from longturn.core.state import Job
 from longturn.engine.backend import Backend
@@ -139,7 +140,7 @@ class Allowance:
         return cost
 
     def correct(self, job: Job, charged: Amounts, ended: ReplyReceived | TurnFaulted) -> None:
-        used: Amounts = counted(ended.bill.usage) if ended.bill.usage else {"requests": 1}
+        used = counted(ended.bill.usage or Usage())
         self._spend(charged, -1)
         self._spend(used)
         if ended.bill.usage and isinstance(ended, ReplyReceived):
