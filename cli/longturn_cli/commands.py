@@ -85,6 +85,7 @@ LOCAL = [
             option("apps", f"{APP} (default: the demo's)", nargs="*", metavar="APP"),
             option("--data-dir", "default .longturn", default=".longturn", **DIRECTORY),
             *address("gateway"),
+            flag("--prometheus", "also start a Prometheus that scrapes the services"),
             option("--grace", "how long a stop waits (default 10)", default=10, **SECONDS),
             SCRIPT,
             PACE,
@@ -186,7 +187,13 @@ STEERING = [
     remote("changing:delete", "Remove a job that has ended", JOB),
 ]
 
-GROUPS = {"Try it": LOCAL, "Jobs": JOBS, "Steering": STEERING, "Services": SERVICES}
+DOCTOR = remote(
+    "doctor.command:doctor",
+    "Check the database, the bus, the key and the pools",
+    option("--timeout", "for each server's answer (default 5)", default=5, **SECONDS),
+)
+
+GROUPS = {"Try it": LOCAL, "Jobs": JOBS, "Steering": STEERING, "Services": [*SERVICES, DOCTOR]}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING
 
 from longturn_cli import local
 from longturn_cli.commands import PORTS
+from longturn_cli.embedded import LaunchError
+from longturn_cli.embedded.prometheus import TARGETS_VARIABLE, Prometheus, announced
+from longturn_cli.errors import CommandError
 
 if TYPE_CHECKING:
     from longturn_cli.stack import Stack
@@ -32,14 +35,19 @@ def dev(arguments: Namespace) -> None:
     how = {"grace": arguments.grace, "script": arguments.script, "pace": arguments.pace}
     with (
         listen(arguments.host, port) as listener,
+        _prometheus(data_dir) if arguments.prometheus else contextlib.nullcontext() as prometheus,
         local.prepared(app_names, data_dir, listener, durable=True, **how) as stack,
+        contextlib.ExitStack() as scraped,
     ):
         if is_new:
             with contextlib.suppress(OSError):
                 (data_dir / ".gitignore").write_text("*\n")  # It holds secrets.
 
         async def stay() -> None:
-            print("\n".join(_welcome(stack, app_names, data_dir)), flush=True)
+            if prometheus:
+                for service, url in stack.urls.items():
+                    scraped.enter_context(announced(prometheus.targets, service, url))
+            print("\n".join(_welcome(stack, app_names, data_dir, prometheus)), flush=True)
             try:
                 await asyncio.Future()
             finally:
@@ -49,9 +57,22 @@ def dev(arguments: Namespace) -> None:
             loop.run(arguments.stop, lambda stop: stack.serve(listener, stop, stay))
 
 
-def _welcome(stack: "Stack", app_names: list[str], data_dir: Path) -> Iterator[str]:
+@contextlib.contextmanager
+def _prometheus(data_dir: Path) -> Iterator[Prometheus]:
+    try:
+        with Prometheus(data_dir / "prometheus") as server:
+            yield server
+    except LaunchError as error:
+        raise CommandError(str(error)) from None
+
+
+def _welcome(
+    stack: "Stack", app_names: list[str], data_dir: Path, prometheus: Prometheus | None
+) -> Iterator[str]:
     url, program, is_demo = stack.urls["gateway"], _program(), app_names == [local.DEMO_APP]
     yield f"\n  Console   {url}"
+    if prometheus:
+        yield f"  Metrics   {prometheus.url}"
     yield f"  Agents    {', '.join(agent.name for agent in stack.agents)}"
     yield f"  Data      {data_dir}"
     if secret := local.secret_file(data_dir):
@@ -76,7 +97,8 @@ def _welcome(stack: "Stack", app_names: list[str], data_dir: Path) -> Iterator[s
     store = f" LONGTURN_DEMO_STORE={shlex.quote(os.environ['LONGTURN_DEMO_STORE'])}"
     apps = shlex.join(os.path.abspath(app) if os.path.isfile(app) else app for app in app_names)
     yield "\nAdd an executor:"
-    yield f"  {local.NATS}={nats}{store if is_demo else ''} {program} executor {apps}"
+    scrape = f" {TARGETS_VARIABLE}={shlex.quote(str(prometheus.targets))}" if prometheus else ""
+    yield f"  {local.NATS}={nats}{scrape}{store if is_demo else ''} {program} executor {apps}"
     yield "\nReady. Ctrl-C stops it, and jobs carry on at the next start."
 
 

@@ -14,6 +14,7 @@ from longturn.service.probes import listen
 from longturn.service.settings import Settings
 from longturn_cli import apps, loop
 from longturn_cli.commands import PORTS
+from longturn_cli.embedded import prometheus
 
 Serve = Callable[[Settings, asyncio.Event, socket.socket], Coroutine[Any, Any, None]]
 
@@ -78,7 +79,7 @@ class _Service(contextlib.AbstractContextManager["_Service"]):
         logs.configure(name)
         given = {} if arguments.grace is None else {"grace_seconds": arguments.grace}
         self._settings = Settings.load(**given)
-        self._stop = arguments.stop
+        self._name, self._stop = name, arguments.stop
         host, port = arguments.host, arguments.port
         try:
             self._listener = listen(host, PORTS[name] if port is None else port)
@@ -89,7 +90,8 @@ class _Service(contextlib.AbstractContextManager["_Service"]):
 
     def run(self, serve: Serve) -> None:
         if not self._stop.asked:
-            loop.run(self._stop, lambda stop: serve(self._settings, stop, self._listener))
+            with prometheus.announced_to_dev(self._name, self._listener.getsockname()[1]):
+                loop.run(self._stop, lambda stop: serve(self._settings, stop, self._listener))
 
     def __exit__(self, *_: object) -> None:
         self._listener.close()

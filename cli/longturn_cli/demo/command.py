@@ -1,5 +1,6 @@
 """`longturn demo`: one refund, in view, on servers that are gone afterwards."""
 
+import os
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -11,6 +12,9 @@ GRACE_SECONDS = 0.0  # Nothing outlives the demo, so nothing is worth finishing.
 
 
 def demo(arguments: Namespace) -> Exit:
+    # On a deployment's servers, the demo's simulated model would answer real jobs.
+    for name in (local.DATABASE, local.NATS):
+        os.environ.pop(name, None)
     print(local.plan(), flush=True)
     from longturn.service import logs
     from longturn.service.probes import listen
