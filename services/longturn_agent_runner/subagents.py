@@ -67,9 +67,9 @@ async def _report(backend: Backend, parent: Job, call: Call, child: Job) -> None
     if child.error and child.error.code == "budget_exceeded":
         if parent.ending:
             return
-        failure = turns.over_budget(child, await tree_of(backend.store, child))
-        if failure is None:
+        tree = await tree_of(backend.store, child)
+        if (failure := turns.over_budget(child, tree)) is None:
             await backend.engine.apply(child.id, Retry())
             return
-        ended = replace(ended, error=failure)
+        ended = replace(ended, error=failure, budget_usd=tree.budget_usd)
     await backend.engine.apply(parent.id, ended)

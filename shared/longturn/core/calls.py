@@ -242,7 +242,9 @@ def settle_child(draft: Draft, child: ChildEnded) -> None:
     elif child.error and child.error.code == "budget_exceeded":
         # The call stays open, so that a retry with more money continues the child where it was.
         # The job's own calls finish first: failing would stop them, and take away their leases.
-        if draft.job.only_delegates and not draft.job.ending:
+        job = draft.job
+        raised_since = job.parent is None and job.budget_usd != child.budget_usd
+        if job.only_delegates and not (job.ending or raised_since):
             draft.fail(child.error.code, child.error.message)
     else:
         why = f"failed: {child.error.message}" if child.error else "was cancelled."

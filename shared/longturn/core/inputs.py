@@ -129,6 +129,7 @@ class ChildEnded(Base, frozen=True, kw_only=True):
     ending: Ending
     output: Any = None
     error: Failure | None = None
+    budget_usd: float | None = None  # that the child ran out of
 
 
 # From a clock.
