@@ -87,12 +87,14 @@ class Allowance:
         return self._expected > 0 and not self.is_clear(self._expected)
 
     def appetite(self, most: int) -> int:
-        """How many turns are likely to fit. Taking more would only shuffle the line's front."""
+        """Half of our share of the turns that would fit, so that the last of a bucket is spent
+        in small steps, between which the other runners and the API are heard from.
+        """
         if self._clock() > self._expected_at + IN_USE_SECONDS or self.closed:
             return most
         now, typical = self._clock() + self._skew, self._estimates.typical
         fits = [
-            int(bucket.level_at(now) / max(typical[kind], 1))
+            int(bucket.level_at(now) / max(typical[kind], 1) / self._runners / 2)
             for kind, bucket in self._ledger.buckets.items()
             if kind in self._limits
         ]
@@ -145,8 +147,7 @@ class Allowance:
         self._spend(used)
         if ended.bill.usage and isinstance(ended, ReplyReceived):
             self._estimates.learn(job, used)
-        if self._limits and not self._is_far(used, turns=0):
-            self._backend.tasks.spawn(self._tell())
+        self._tell_if_near()
 
     def observe(self, headers: Mapping[str, str]) -> None:
         now = self._clock()
@@ -157,6 +158,7 @@ class Allowance:
                 self._reported[kind] = bucket
         if not self._limits:
             self._untold.clear()
+        self._tell_if_near()
         if not self._answered.is_set():
             self._answered.set()
             self._on_room()
@@ -190,10 +192,14 @@ class Allowance:
             ahead, now
         )
 
+    def _tell_if_near(self) -> None:
+        """Near a limit, news cannot wait for the heartbeat."""
+        if self._limits and not self._is_far(self._estimates.typical):
+            self._backend.tasks.spawn(self._tell())
+
     async def _tell(self) -> None:
-        """Near a limit, a correction cannot wait for the heartbeat."""
         async with self._sharing:
-            if any(self._untold.values()):
+            if self._reported or any(self._untold.values()):
                 await self._exchange()
 
     async def _exchange(self) -> None:

@@ -7,7 +7,7 @@ from longturn.core.state import Job
 from longturn.core.values import encode
 from longturn_agent_runner.ledger import Amounts
 
-FIRST_OUTPUT_GUESS = 2_000
+FIRST_GUESS = 2_000  # tokens, until a turn has ended
 LEARNING_RATE = 0.2
 
 
@@ -19,7 +19,7 @@ def counted(usage: Usage) -> Amounts:
 
 class Estimates:
     def __init__(self) -> None:
-        self.typical: Amounts = counted(Usage(output_tokens=FIRST_OUTPUT_GUESS))
+        self.typical = counted(Usage(input_tokens=FIRST_GUESS, output_tokens=FIRST_GUESS))
         # By agent, and apart for first turns, which may have to write the system prompt and tools.
         self._unforeseen_input: dict[tuple[str, bool], float] = {}
         self._output: dict[str, float] = {}
@@ -36,7 +36,7 @@ class Estimates:
         if job.turn.cause == "rate_limit_error":
             # Its cache entry may have lapsed, and too low a guess would be refused for ever.
             fresh = max(fresh, job.context.tokens)
-        output = self._output.get(job.agent, FIRST_OUTPUT_GUESS)
+        output = self._output.get(job.agent, FIRST_GUESS)
         return {"requests": 1, "input_tokens": fresh, "output_tokens": output}
 
     def learn(self, job: Job, used: Amounts) -> None:
