@@ -72,8 +72,9 @@ class Stack:
         logging.getLogger().removeHandler(self.errors)
         await self._exits.aclose()
         assert not [task.exception() for task in crashed if task.exception()]
-        assert not self.errors.records
-        assert self.expect_refusals or not [refusal.message for refusal in self.model.refused]
+        assert not self.errors.records, "\n".join(self.errors.records)
+        refusals = [refusal.message for refusal in self.model.refused]
+        assert self.expect_refusals or not refusals, refusals
 
     async def start(self, agent, script=(), **settings):
         """Start a gateway, a runner and an executor. `settings` hold for later services too."""
