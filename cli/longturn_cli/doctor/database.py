@@ -34,13 +34,13 @@ async def check(settings: Settings, seconds: float) -> Findings:
             schema = await _schema(connection)
         finally:
             connection.terminate()
+    except _FAILURES as error:  # First: an untrusted certificate is a ValueError too.
+        fix = "Check that it runs, and the host, user, password and name in LONGTURN_DATABASE_URL."
+        yield Finding("database", "problem", f"Cannot use Postgres ({cause(error)}).", fix)
+        return
     except ValueError:
         detail = "LONGTURN_DATABASE_URL is malformed."  # The error could quote the password.
         yield Finding("database", "problem", detail, "Percent-encode any password in it.")
-        return
-    except _FAILURES as error:
-        fix = "Check that it runs, and the host, user, password and name in LONGTURN_DATABASE_URL."
-        yield Finding("database", "problem", f"Cannot use Postgres ({cause(error)}).", fix)
         return
     yield _server(server)
     yield _durability(server)

@@ -1,0 +1,221 @@
+"""What the running services really send and accept, against the published documents."""
+
+import asyncio
+import contextlib
+import json
+import threading
+
+from cloudevents.core.formats.json import JSONFormat
+from cloudevents.core.v1.event import CloudEvent
+
+from longturn import File, ToolContext, tool
+from longturn.core import limits
+from longturn_gateway.openapi import EVENT_TYPES, STREAMED
+from longturn_simulator import Call, HttpError, Pause, Reply, StreamError, Thinking
+from tests.contracts.published import Bus, Document, Http
+from tests.services.agents import Gate, agent, charging, frames
+from tests.support.waiting import until
+
+LARGE = "word " * (limits.BUS_MESSAGE_BYTES // 5 + 1000)
+
+
+class Tour:
+    """Jobs that between them use every route, subject and type of event."""
+
+    def __init__(self, stack):
+        self.stack = stack
+        self.gate = Gate()
+        self.answer_late = threading.Event()
+        self.streamed = []
+
+    def agent(self):
+        @tool(effect="read")
+        def copy(text: str) -> File:
+            """Hand the text back as a file."""
+            return File("copy.txt", text.encode())
+
+        @tool(effect="read")
+        def flaky(ctx: ToolContext) -> str:
+            """Fail once."""
+            if ctx.attempt == 1:
+                raise ConnectionError("the line dropped")
+            return "word " * 1000
+
+        @tool(approval=False, timeout=0.2)
+        def wire() -> str:
+            """Answer too late."""
+            self.answer_late.wait(120)
+            return "Wired."
+
+        tools = [copy, flaky, wire, charging()[0], self.gate.tool]
+        return agent(*tools, subagents=[agent(name="helper")])
+
+    def script(self):
+        charge, ask = Call("charge", {"amount": 1}), Call("ask_user", {"question": "Why?"})
+        delegate = Call("delegate", {"agent": "helper", "task": "help"})
+        replies = {
+            "people": [Reply(Call("send_to_user", {"text": "Hi."}), charge, charge, ask)],
+            "large": [Reply(Call("copy", {"text": LARGE}), usage={"output_tokens": 1})],
+            "faults": [
+                Reply("Well", fault=StreamError(after=1)),
+                Reply(Call("flaky"), Call("wire"), delegate),
+                HttpError(400, message="prompt is too long: 300000 tokens > 200000 maximum"),
+            ],
+            "watched": [Reply(Thinking("Hm."), "So", Pause(asyncio.Event())), Reply(Call("slow"))],
+            "limited": [Reply(Call("copy", {"text": "a"}))],
+        }
+
+        def script(request):
+            if request.compacting:
+                return "A summary."
+            left = replies.get(request.first_text)
+            return left.pop(0) if left else "Done."
+
+        return script
+
+    async def take(self):
+        await self.stack.start(self.agent(), self.script(), lease_seconds=4)
+        try:
+            await asyncio.gather(self.people(), self.faults(), self.watched(), self.limited())
+        finally:
+            self.answer_late.set()
+        await self.large()
+        await self.lists_and_refusals()
+        await self.stack.runner.stop()  # The executor's next heartbeat is then for any runner.
+
+    async def people(self):
+        stack, nats = self.stack, await self.stack.nats()
+        body = {"agent": "agent", "input": "people", "id": "people", "check_in_seconds": 1}
+        await nats.request("longturn.jobs.submit", json.dumps(body).encode(), timeout=60)
+        await until(lambda: self.exists("people"))
+        await stack.seen("people", "job.checkin")
+        decisions = {
+            "c2/approve": {"input": {"amount": 2}},
+            "c3/deny": {"reason": "No."},
+            "c4/answer": {"text": "Because."},
+        }
+        for decision, given in decisions.items():
+            await until(lambda decision=decision: self.is_asked(decision[:2]))
+            await stack.post(f"/v1/jobs/people/calls/{decision}", **given)
+        await stack.at_rest("people")
+        await nats.publish("longturn.jobs.submit", json.dumps(body | {"input": "x"}).encode())
+
+    async def is_asked(self, call_id):
+        return any(
+            each["call_id"] == call_id for each in (await self.stack.get("/v1/inbox"))["items"]
+        )
+
+    async def exists(self, job_id):
+        return (await self.stack.call("GET", f"/v1/jobs/{job_id}"))[0] == 200
+
+    async def faults(self):
+        job = await self.stack.run(input="faults")
+        self.answer_late.set()
+        await self.stack.seen(job["id"], "tool.late")
+        await self.stack.post(f"/v1/jobs/{job['id']}/messages", text="And?", id="m1")
+        await self.stack.at_rest(job["id"])
+
+    async def watched(self):
+        stack = self.stack
+        path = f"/v1/jobs/{await stack.submit(input='watched')}"
+
+        async def watch():
+            accept = {"Accept": "text/event-stream"}
+            async with stack.http.get(f"{stack.url}{path}/events", headers=accept) as response:
+                async for _, event, data in frames(response):
+                    self.streamed.append((event, data))
+
+        watching = asyncio.create_task(watch())
+        await until(lambda: "delta" in dict(self.streamed))
+        await stack.post(f"{path}/messages", text="Stop.", interrupt=True)
+        (context, *_) = await until(lambda: self.gate.entered)
+        context.progress("Halfway.")
+        await until(lambda: "progress" in dict(self.streamed))
+        await stack.post(f"{path}/cancel")
+        await watching
+
+    async def limited(self):
+        job = await self.stack.run(input="limited", max_turns=1, status="failed")
+        await self.stack.post(f"/v1/jobs/{job['id']}/retry", max_turns=5)
+        await self.stack.at_rest(job["id"])
+        assert (await self.stack.call("DELETE", f"/v1/jobs/{job['id']}"))[0] == 204
+
+    async def large(self):
+        stack = self.stack
+        await stack.run(input="large", id="large")
+        await stack.submit(input="large", id="large")
+        for route in ("files/copy.txt", "events/1", "events?after=1", "deliveries?limit=5"):
+            assert (await stack.call("GET", f"/v1/jobs/large/{route}"))[0] == 200
+        await stack.post("/v1/jobs/large/messages", text="Go on.")
+        await stack.at_rest("large")
+
+    async def lists_and_refusals(self):
+        page = await self.stack.get("/v1/jobs?limit=1&status=completed")
+        await self.stack.get(f"/v1/jobs?cursor={page['cursor']}")
+        await self.stack.get("/v1/agents")
+        assert (await self.stack.call("POST", "/v1/jobs", {"agent": "agent"}))[0] == 422
+        assert (await self.stack.call("POST", "/v1/jobs/people/retry"))[0] == 409
+
+
+def checking(stack, http):
+    """A `stack.call` that checks each exchange."""
+
+    async def call(method, path, body=None):
+        async with stack.http.request(method, stack.url + path, json=body) as reply:
+            data = await reply.read()
+        http.exchange(method, path, body, reply.status, reply.content_type, data)
+        return reply.status, json.loads(data) if "json" in reply.content_type else data
+
+    return call
+
+
+async def tapped(stack):
+    """Everything on a public subject, and the replies to executors, as it arrives."""
+    heard, tap = [], await stack.nats()
+
+    async def hear(message):
+        from_jetstream = message.subject.startswith("_INBOX") and not message.data
+        redelivered = message.reply.startswith("$JS.ACK.")
+        if not (from_jetstream or redelivered or ".internal." in message.subject):
+            heard.append(message)
+
+    for subject in ("longturn.>", "_INBOX_agent.>"):
+        await tap.subscribe(subject, cb=hear)
+    await tap.flush()
+    return heard
+
+
+async def test_all_traffic_is_as_the_documents_describe_and_they_describe_nothing_else(stack):
+    http, bus, tour = Http(), Bus(), Tour(stack)
+    stack.call, stack.settings["compact_at_tokens"] = checking(stack, http), 50_000
+    heard = await tapped(stack)
+
+    await tour.take()
+
+    events, schema = [], Document("events.schema.json", closed=True)
+
+    def all_kinds_heard():
+        while heard:
+            bus.message(message := heard.pop())
+            if message.subject.startswith("longturn.events."):
+                events.append(message.data)
+        return not bus.unused
+
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(until(all_kinds_heard), 30)
+    for name, data in tour.streamed:
+        http.frame(name, data)
+    for event in events:
+        schema.check(json.loads(event), schema.root)
+    parsed = [JSONFormat().read(CloudEvent, event) for event in events]
+
+    assert (bus.unused, http.unused) == (set(), set())
+    assert {event.get_type() for event in parsed} == set(EVENT_TYPES)
+    assert any(event.get_extension("dataref") for event in parsed)
+    assert dict(tour.streamed).keys() >= {*STREAMED, "job.cancelled"}
+
+
+async def test_the_gateway_serves_the_published_document_without_a_token(stack):
+    await stack.add_gateway(token="secret")
+
+    assert await stack.get("/openapi.json") == Document("openapi.json").root
