@@ -1,0 +1,1 @@
+"""Commands that measure the figures in the docs, on real services and a simulated model."""
