@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
+from urllib.parse import unquote
 
 import msgspec
 import nats.errors
@@ -252,6 +253,11 @@ class Bus:
 
 def _security(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {}
+    # nats-py would send the URL's credentials as they are written, still percent-encoded.
+    first = settings.nats_url.get_secret_value().split(",")[0]
+    if "%" in (credentials := first.split("://")[-1].rpartition("@")[0]):
+        user, colon, password = map(unquote, credentials.partition(":"))
+        options |= {"user": user, "password": password} if colon else {"token": user}
     try:
         if settings.nats_credentials:
             settings.nats_credentials.stat()

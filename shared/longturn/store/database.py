@@ -158,6 +158,8 @@ class Database:
                 max_cached_statement_lifetime=0,
                 server_settings={"application_name": "longturn"},
             )
+        except OSError:
+            raise  # An untrusted certificate is a ValueError too.
         except ValueError as error:
             message = "LONGTURN_DATABASE_URL is malformed. Percent-encode any password in it."
             raise Misconfigured(message) from error
