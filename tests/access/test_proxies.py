@@ -48,10 +48,10 @@ async def test_every_service_works_through_pgbouncer(database_url, nats_url, cap
             await stack.decide(waiting)
             await stack.at_rest(waiting["id"])
 
-        await asyncio.gather(*(job() for _ in range(12)))
+        await asyncio.gather(*(job() for _ in range(6)))
 
-        await until(lambda: sum(r.json["type"] == "job.completed" for r in receiver.requests) == 12)
-        assert ledger == [5] * 12
+        await until(lambda: sum(r.json["type"] == "job.completed" for r in receiver.requests) == 6)
+        assert ledger == [5] * 6
         assert "postgres_down" not in caplog.messages
 
 

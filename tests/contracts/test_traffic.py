@@ -131,6 +131,9 @@ class Tour:
         (context, *_) = await until(lambda: self.gate.entered)
         context.progress("Halfway.")
         await until(lambda: "progress" in dict(self.streamed))
+        live = await (await stack.nats()).subscribe("longturn.live.*")
+        while json.loads((await live.next_msg(60)).data)["type"] != "heartbeat":
+            pass
         await stack.post(f"{path}/cancel")
         await watching
 
