@@ -39,6 +39,8 @@ async def serve(
 ) -> None:
     """Run calls, `concurrency` at a time in each pool, until `stop` is set; then finish them."""
     served = catalogue(agents, pools)
+    for tool in dict.fromkeys(each.tool for tools in served.values() for each in tools.values()):
+        await asyncio.to_thread(tool.preflight)
     for warning in dict.fromkeys(warning for agent in agents for warning in agent.warnings()):
         log.warning("agent_warning", extra={"warning": warning})
     probes = Probes(stop)
@@ -66,11 +68,21 @@ async def serve(
 def catalogue(agents: Sequence[Agent], pools: Collection[str]) -> Catalogue:
     """The tools to serve, by pool."""
     found: Catalogue = {}
+    remote: dict[str, str] = {}  # a tool's name, by its pool
     for agent in agents:
         for owner, tool, spec in agent.served():
-            found.setdefault(spec.pool, {})[owner.name, tool.name] = Served(tool, spec)
+            if tool.remote:
+                remote[spec.pool] = tool.name
+            else:
+                found.setdefault(spec.pool, {})[owner.name, tool.name] = Served(tool, spec)
     # Agents with no tools still need a pool to be registered through.
     found = found or {agents[0].name: {}}
+    # A pool is one queue, so serving any of it would take the other program's calls.
+    if taken := [pool for pool in pools or found if pool in remote]:
+        raise Misconfigured(
+            f"The pool {taken[0]} holds the remote tool {remote[taken[0]]}, so this executor cannot"
+            " serve it. Keep remote tools in pools of their own, not named after an agent."
+        )
     if unknown := [pool for pool in pools if pool not in found]:
         raise Misconfigured(
             f"No tool is in the pool {unknown[0]}. The pools are: {', '.join(found)}."

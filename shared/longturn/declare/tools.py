@@ -55,6 +55,7 @@ class Options(TypedDict, total=False):
     pool: str | None
     timeout: float | timedelta | None
     retries: int | None
+    remote: bool
 
 
 class Tool(ABC):
@@ -65,6 +66,7 @@ class Tool(ABC):
     def __init__(self, input_schema: dict[str, Any], **options: Unpack[Options]) -> None:
         with declaring(f"Tool {options.get('name')}"):
             self._spec = _spec(input_schema, options)
+            self.remote = _is_remote(options)
         self._approval = options.get("approval")
         self.name = self._spec.name
 
@@ -73,6 +75,9 @@ class Tool(ABC):
 
     def spec(self, default_pool: str) -> ToolSpec:
         return replace(self._spec, pool=self._spec.pool or default_pool)
+
+    def preflight(self) -> None:  # noqa: B027 - most tools can run anywhere
+        """Called as an executor that serves this tool starts. Raise Misconfigured to stop it."""
 
     def validate(self, raw: dict[str, Any]) -> dict[str, Any]:
         """The arguments for `invoke`. Raises InvalidArguments."""
@@ -157,6 +162,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         pool: The executors that run it. The agent's name by default.
         timeout: Seconds that one attempt may take.
         retries: Further attempts after an exception or a timeout: 2 by default, none for a write.
+        remote: Another program serves `pool` and implements this tool. The body never runs.
     """
     if function is None:
         return functools.partial(FunctionTool, **options)
@@ -187,6 +193,19 @@ def _spec(input_schema: object, options: Options) -> ToolSpec:
         retries=_retries(options.get("retries"), effect),
     )
     return _with_approval(spec, options.get("approval"))
+
+
+def _is_remote(options: Options) -> bool:
+    if not checks.flag("remote", options.get("remote", False)):
+        return False
+    if options.get("pool") is None:
+        raise DefinitionError("a remote tool needs the `pool` that its executor serves.")
+    if callable(options.get("approval")):
+        raise DefinitionError(
+            "the `approval` predicate of a remote tool would never run. Put it in the tool's"
+            " executor, and say `approval=False` here."
+        )
+    return True
 
 
 def _identity(given: object, name: str, schema: dict[str, Any]) -> tuple[str, ...]:

@@ -1,0 +1,224 @@
+"""The sandbox as its user sets it up, and the tools that the model is given."""
+
+import contextlib
+import mimetypes
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Unpack
+
+from pydantic import Field
+
+from longturn.core.limits import KIB, MIB
+from longturn.declare import checks
+from longturn.declare.context import ToolContext
+from longturn.declare.errors import ToolError, declaring
+from longturn.declare.results import Document, File, Image
+from longturn.declare.tools import FunctionTool, Options, Tool
+from longturn.sandbox.bench import Bench
+from longturn.sandbox.command import NotStarted
+from longturn.sandbox.preflight import obstacle
+from longturn.sandbox.walls import WORK, Walls
+from longturn.sandbox.workspaces import Busy, Workspaces
+from longturn.service.errors import Misconfigured
+
+SWEEP_SECONDS = 3600
+
+FilePath = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]+$")]
+
+
+class Sandbox:
+    """Gives each job a workspace in which to run code. Pass `tools()` to an `Agent`.
+
+    Args:
+        directory: Where the workspaces are kept. All executors of the pool must share it.
+        pool: The executors that run the tools. The agent's name by default.
+        timeout: Seconds that a command may take.
+        memory_mib: Memory for all the processes of a command.
+        processes: Processes and threads that a command may have at once.
+        disk_mib: The size of a workspace.
+        output_kib: How much of a command's output, or of a file, the model gets at once.
+        keep: Seconds after its last use at which a workspace is removed. None keeps it.
+        read_only: More of the host's directories that commands may read.
+        env: More environment variables for commands.
+        user: Whom commands run as when the executor is root.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        pool: str | None = None,
+        timeout: float | timedelta = 120,
+        memory_mib: int = 1024,
+        processes: int = 64,
+        disk_mib: int = 1024,
+        output_kib: int = 32,
+        keep: float | timedelta | None = timedelta(days=30),
+        read_only: Sequence[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+        user: str = "nobody",
+    ) -> None:
+        with declaring("Sandbox"):
+            if (seconds := checks.seconds("timeout", timeout)) is None:
+                raise checks.wrong("timeout", timeout, "a number of seconds")
+            self._walls = Walls(
+                seconds=seconds,
+                memory_bytes=checks.count("memory_mib", memory_mib, least=32) * MIB,
+                processes=checks.count("processes", processes, least=8),
+                disk_bytes=checks.count("disk_mib", disk_mib, least=1) * MIB,
+                output_bytes=checks.count("output_kib", output_kib, least=1) * KIB,
+                read_only=tuple(map(_lent, checks.listed("read_only", read_only))),
+                env=_environment({} if env is None else env),
+                user=checks.text("user", user),
+            )
+            self._workspaces = Workspaces(_path("directory", directory), self._walls)
+            self._pool = None if pool is None else checks.name("pool", pool)
+            self._keep = checks.seconds("keep", keep)
+        self._checked = False
+        self._next_sweep = 0.0
+
+    def tools(self) -> list[Tool]:
+        """Shell and Python; writing, editing and reading files; bringing files in and out."""
+        walls = self._walls
+        about = (
+            " The working directory, /work, and /tmp keep their files between calls; no process"
+            " outlives its call. There is no network. Calls made together run in any order. Limits:"
+            f" {walls.seconds:g} seconds, {walls.memory_bytes // MIB} MiB of memory,"
+            f" {walls.processes} processes, {walls.disk_bytes // MIB} MiB of files and"
+            f" {walls.output_bytes // KIB} KiB of output."
+        )
+        shell = f"Run a bash script in the sandbox, and get what it prints.{about}"
+        python = (
+            "Run a Python program in the same sandbox as sandbox_shell, and get what it prints."
+        )
+        return [
+            self._tool(self._shell, identity="command", description=shell),
+            self._tool(self._python, identity="code", description=python),
+            self._tool(self._write, effect="idempotent"),
+            self._tool(self._edit, identity=["path", "old", "new"]),
+            self._tool(self._read, effect="read"),
+            self._tool(self._import, effect="idempotent"),
+            self._tool(self._export, effect="read"),
+        ]
+
+    def check(self) -> None:
+        """Raise Misconfigured, with the reason, unless commands can be confined on this machine."""
+        if not self._checked and (problem := obstacle(self._walls, self._workspaces)):
+            raise Misconfigured(f"The sandbox cannot start: {problem}")
+        self._checked = True
+
+    def _tool(self, method: Callable[..., Any], **options: Unpack[Options]) -> Tool:
+        options |= {"name": f"sandbox{method.__name__}", "pool": self._pool, "approval": False}
+        return _SandboxTool(self, method, **options)
+
+    def _shell(self, command: str, ctx: ToolContext) -> str:
+        with self._bench(ctx) as bench:
+            return bench.run("bash", command)
+
+    def _python(self, code: str, ctx: ToolContext) -> str:
+        with self._bench(ctx) as bench:
+            return bench.run("python3", code)
+
+    def _write(self, path: FilePath, text: str, ctx: ToolContext) -> str:
+        """Create or replace a text file in the sandbox, and any directories that it needs."""
+        with self._bench(ctx) as bench:
+            return bench.write(path, text.encode())
+
+    def _edit(self, path: FilePath, old: str, new: str, ctx: ToolContext) -> str:
+        """Replace the text `old`, which must occur exactly once, in a file in the sandbox."""
+        with self._bench(ctx) as bench:
+            data = bench.read_whole(path)
+            if (count := data.count(old.encode())) != 1:
+                raise ToolError(
+                    f"`old` occurs {count} times in {path}.",
+                    "Read the file, and quote enough of it to match one place exactly.",
+                )
+            return bench.write(path, data.replace(old.encode(), new.encode()))
+
+    def _read(
+        self, path: FilePath, ctx: ToolContext, offset: Annotated[int, Field(ge=0, le=2**53)] = 0
+    ) -> str | Image | Document:
+        """Read a text file in the sandbox from byte `offset`, or look at an image or a PDF."""
+        kind, most = mimetypes.guess_type(path)[0], self._walls.output_bytes
+        with self._bench(ctx) as bench:
+            if kind in ("image/png", "image/jpeg", "image/gif", "image/webp"):
+                return Image(bench.read_whole(path))
+            if kind == "application/pdf":
+                return Document(bench.read_whole(path))
+            data = bench.read(path, offset, most + 1)
+        more = f"\n[more follows, from offset {offset + most}]" if len(data) > most else ""
+        return data[:most].decode(errors="replace") + more
+
+    def _import(self, name: str, ctx: ToolContext, path: FilePath | None = None) -> str:
+        """Copy a file that is attached to this job into the sandbox, by default under its name."""
+        try:
+            data = ctx.read_file(name)
+        except FileNotFoundError as error:
+            raise ToolError(str(error), "Give the exact name of an attached file.") from None
+        with self._bench(ctx) as bench:
+            return bench.write(path or name, data)
+
+    def _export(self, path: FilePath, ctx: ToolContext) -> File:
+        """Hand a file in the sandbox to the user, as a download."""
+        with self._bench(ctx) as bench:
+            return File(PurePosixPath(path).name, bench.read_whole(path))
+
+    @contextlib.contextmanager
+    def _bench(self, ctx: ToolContext) -> Iterator[Bench]:
+        self.check()
+        self._sweep()
+        # Not the job's id, which can be used again once the job is deleted.
+        name = ctx.idempotency_key.partition("-")[0]
+        deadline = time.monotonic() + 2 * self._walls.seconds
+
+        def give_up() -> bool:
+            return ctx.cancelled or time.monotonic() > deadline
+
+        try:
+            with self._workspaces.use(name, give_up) as workspace:
+                yield Bench(self._walls, workspace, lambda: ctx.cancelled)
+        except Busy:
+            raise ToolError("Another call is using the sandbox.", "Call it again.") from None
+        except NotStarted as error:
+            raise ToolError(f"The sandbox did not start: {error}", "Tell the user.") from None
+
+    def _sweep(self) -> None:
+        if self._keep is not None and time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + SWEEP_SECONDS
+            remove = self._workspaces.remove_unused
+            threading.Thread(target=remove, args=[self._keep], name="sweep", daemon=True).start()
+
+
+class _SandboxTool(FunctionTool[..., Any]):
+    def __init__(
+        self, sandbox: Sandbox, method: Callable[..., Any], **options: Unpack[Options]
+    ) -> None:
+        super().__init__(method, **options)
+        self._sandbox = sandbox
+
+    def preflight(self) -> None:
+        self._sandbox.check()
+
+
+def _path(keyword: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not value:
+        raise checks.wrong(keyword, value, "a path")
+    return Path(os.path.abspath(os.path.expanduser(value)))
+
+
+def _lent(value: object) -> Path:
+    path = _path("read_only", value)
+    # A command could put a link on the way to the mount point, and bubblewrap would follow it.
+    if path.is_relative_to(WORK) or path.is_relative_to("/tmp"):
+        raise checks.wrong("read_only", str(path), f"paths outside {WORK} and /tmp")
+    return path
+
+
+def _environment(env: object) -> dict[str, str]:
+    if isinstance(env, Mapping) and all(isinstance(x, str) for pair in env.items() for x in pair):
+        return dict(env)
+    raise checks.wrong("env", env, "a dict of strings")

@@ -1,0 +1,76 @@
+"""Measures what the kernel limits only for each process or file, and not in total."""
+
+import contextlib
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from longturn.core.limits import KIB
+
+LEAST_FILE_BYTES = 4 * KIB  # so that the limit on bytes bounds the number of files too
+
+_RESIDENT = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+) kB$", re.MULTILINE)
+_GONE = (FileNotFoundError, NotADirectoryError, ProcessLookupError)
+
+
+def disk_bytes(workspace: Path, *, unreadable: int, enough: float = math.inf) -> int:
+    """Counts a directory that cannot be read as `unreadable` bytes, and stops past `enough`."""
+    total, directories = 0, [str(workspace / "work"), str(workspace / "tmp")]
+    while directories and total <= enough:
+        try:
+            with os.scandir(directories.pop()) as entries:
+                for entry in entries:
+                    with contextlib.suppress(*_GONE):
+                        total += _size(entry.stat(follow_symlinks=False))
+                        if entry.is_dir(follow_symlinks=False):
+                            directories.append(entry.path)
+        except _GONE:
+            continue
+        except OSError:
+            total += unreadable
+    return total
+
+
+def deleted_bytes(init: int) -> int:
+    """The files that have no name any more, but which a process holds open."""
+    sizes = {}
+    for thread in _threads(init):
+        # A process that is exiting, or has asked not to be traced, hides its files.
+        with contextlib.suppress(OSError):
+            for link in (thread / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if (status := link.stat()).st_nlink == 0:
+                        sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
+    return sum(sizes.values())
+
+
+def memory_bytes(init: int) -> int:
+    """Raises PermissionError if the sandbox cannot be looked into."""
+    sizes: dict[Path, int] = {}
+    for thread in _threads(init):  # not processes: one whose first thread has ended shows nothing
+        with contextlib.suppress(*_GONE):
+            size = sum(map(int, _RESIDENT.findall((thread / "status").read_bytes()))) * KIB
+            sizes[thread.parent] = max(size, sizes.get(thread.parent, 0))
+    return sum(sizes.values())
+
+
+def is_exiting(pid: int) -> bool:
+    try:
+        return not _RESIDENT.search(Path(f"/proc/{pid}/status").read_bytes())
+    except _GONE:
+        return True
+
+
+def _threads(init: int) -> Iterator[Path]:
+    """From the sandbox's own /proc, which lists its processes and no others."""
+    with contextlib.suppress(*_GONE):
+        for process in Path(f"/proc/{init}/root/proc").iterdir():
+            if process.name.isdigit():
+                with contextlib.suppress(*_GONE):
+                    yield from (process / "task").iterdir()
+
+
+def _size(status: os.stat_result) -> int:
+    return max(status.st_blocks * 512, LEAST_FILE_BYTES)

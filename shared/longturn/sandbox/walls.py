@@ -1,0 +1,78 @@
+"""What a command can see and use, as arguments for bubblewrap."""
+
+import os
+import pwd
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from longturn.core.limits import MIB
+
+WORK = "/work"
+INPUT = "/run/input"
+OPEN_FILES = 256
+SHARED_MEMORY_BYTES = 64 * MIB
+
+# Not all of /usr: applications are often kept in /usr/src, and their secrets in /usr/local/etc.
+SYSTEM = (
+    *(
+        f"{prefix}/{name}"
+        for prefix in ("", "/usr")
+        for name in ("bin", "sbin", "lib", "lib64", "libexec")
+    ),
+    *("/usr/include", "/usr/share", "/usr/local/bin", "/usr/local/lib"),
+    *("/etc/alternatives", "/etc/ld.so.cache"),
+)
+ENVIRONMENT = {
+    "PATH": "/usr/local/bin:/usr/bin:/bin",
+    "HOME": WORK,
+    "LANG": "C.UTF-8",
+    "PYTHONPATH": WORK,
+    "PYTHONUNBUFFERED": "1",  # or a command that is stopped loses what it printed
+    "OMP_NUM_THREADS": "2",  # or numpy starts a thread for each of the host's cores
+}
+
+# Process 1, whose exit ends every other. It prints a dot first, which says that the walls are up,
+# and which fails if the executor died too early for `--die-with-parent` to notice.
+_INIT = ("/run/sh", "-c", 'printf . || exit; "$@"; exit', "sandbox")
+STARTED = b"."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Walls:
+    seconds: float
+    memory_bytes: int
+    processes: int
+    disk_bytes: int
+    output_bytes: int
+    read_only: tuple[Path, ...]
+    env: Mapping[str, str]
+    user: str
+
+    def account(self) -> pwd.struct_passwd | None:
+        """Whom root becomes. The kernel would exempt it from the process limit, and worse."""
+        return pwd.getpwnam(self.user) if os.geteuid() == 0 else None
+
+    def arguments(self, workspace: Path, fds: Mapping[str, int], *, may_write: bool) -> list[str]:
+        """All that goes between `bwrap` and the command."""
+        rows: list[tuple[object, ...]] = [
+            ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
+            ("--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"),
+            ("--seccomp", fds["seccomp"], "--info-fd", fds["info"]),
+            *(("--setenv", *pair) for pair in {**ENVIRONMENT, **self.env}.items()),
+            *(("--ro-bind-try", path, path) for path in SYSTEM),
+            ("--proc", "/proc", "--dev", "/dev"),
+            ("--size", SHARED_MEMORY_BYTES, "--tmpfs", "/dev/shm"),
+            ("--bind", workspace / "work", WORK, "--bind", workspace / "tmp", "/tmp"),
+            *(("--ro-bind", path, path) for path in self.read_only),
+            ("--ro-bind-data", fds["input"], INPUT),
+            # A program that cannot be read cannot be traced, and so cannot be told to outlive us.
+            ("--perms", "0111", "--ro-bind-data", fds["shell"], _INIT[0]),
+            ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORK),
+            ("--", *_INIT),
+            # Set inside the user namespace, where only this command's processes are counted.
+            ("/usr/bin/prlimit", f"--nproc={self.processes}", f"--data={self.memory_bytes}"),
+            (f"--fsize={self.disk_bytes if may_write else 0}", f"--nofile={OPEN_FILES}"),
+            ("--core=0", "--"),
+        ]
+        return [str(word) for row in rows for word in row]

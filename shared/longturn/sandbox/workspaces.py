@@ -1,0 +1,103 @@
+"""A directory for each job, which one call at a time may use, whichever executor runs it.
+
+A command sees only `work` and `tmp` in it. The executor itself never opens a file below those.
+"""
+
+import contextlib
+import fcntl
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from longturn.core import limits
+from longturn.sandbox import command
+from longturn.sandbox.walls import WORK, Walls
+
+log = logging.getLogger(__name__)
+
+PREFIX = "job-"
+LOCK = "lock"  # its modification time is that of the last use
+WAIT_SECONDS = 0.02
+# In the sandbox, since links and modes in there are the model's.
+_EMPTY = ("sh", "-c", f"chmod -R u+rwx {WORK} /tmp; find {WORK} /tmp -mindepth 1 -delete")
+
+
+class Busy(Exception):
+    """Another call has the workspace."""
+
+
+class Workspaces:
+    def __init__(self, directory: Path, walls: Walls) -> None:
+        self.directory = directory
+        self._walls = walls
+
+    @contextlib.contextmanager
+    def use(self, name: str, give_up: Callable[[], bool]) -> Iterator[Path]:
+        """Make the workspace if it is missing, and wait for it. Raises Busy."""
+        if not re.fullmatch(limits.ID_PATTERN, name):
+            raise ValueError(f"{name!r} cannot name a workspace")
+        path = self.directory / f"{PREFIX}{name}"
+        with self._wait_for(path, give_up) as lock:
+            os.utime(lock.fileno())
+            self._furnish(path)
+            yield path
+
+    def remove_unused(self, seconds: float) -> None:
+        for path in self.directory.glob(f"{PREFIX}*"):
+            try:
+                with open(path / LOCK, "r+b") as lock:
+                    if _take(lock) and time.time() - os.fstat(lock.fileno()).st_mtime > seconds:
+                        self.remove(path)
+            except FileNotFoundError:
+                continue  # not ours, or removed by another executor
+            except (OSError, command.NotStarted) as error:
+                log.warning("workspace_not_removed", extra={"path": str(path), "cause": str(error)})
+
+    def remove(self, path: Path) -> None:
+        """The caller holds its lock."""
+        self._furnish(path)
+        if os.listdir(path / "work") or os.listdir(path / "tmp"):
+            command.run(self._walls, path, _EMPTY)
+        (path / "work").rmdir()
+        (path / "tmp").rmdir()
+        (path / LOCK).unlink()
+        path.rmdir()
+
+    def _wait_for(self, path: Path, give_up: Callable[[], bool]) -> IO[bytes]:
+        while True:
+            with contextlib.suppress(FileExistsError):
+                self.directory.mkdir(parents=True)
+                self.directory.chmod(0o711)
+            path.mkdir(0o700, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as unless_taken:
+                lock = unless_taken.enter_context(open(path / LOCK, "ab"))
+                if _take(lock):
+                    unless_taken.pop_all()
+                    return lock
+            if give_up():
+                raise Busy
+            time.sleep(WAIT_SECONDS)
+
+    def _furnish(self, path: Path) -> None:
+        account = self._walls.account()
+        for inner in (path / "work", path / "tmp"):
+            inner.mkdir(exist_ok=True)
+            inner.chmod(0o700)  # a command may have locked itself out
+            if account:
+                os.chown(inner, account.pw_uid, account.pw_gid)
+        if account:
+            os.chown(path, -1, account.pw_gid)
+            path.chmod(0o710)
+
+
+def _take(lock: IO[bytes]) -> bool:
+    """The kernel lets go when the holder dies. The lock of a removed workspace is worth nothing."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return os.fstat(lock.fileno()).st_nlink > 0

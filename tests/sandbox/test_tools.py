@@ -1,0 +1,167 @@
+import base64
+import os
+import runpy
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from longturn import Agent, DefinitionError, Image, ToolContext, ToolError, tool
+from longturn.declare.errors import InvalidArguments
+from longturn.sandbox import Sandbox
+from longturn.service.errors import Misconfigured
+from longturn_simulator import Call, Reply
+from tests.sandbox.kit import Kit
+from tests.support.deployment import ROOT
+from tests.support.waiting import until
+
+CLEANER = """
+import csv
+rows = csv.reader(open("my data.csv", encoding="cp1252", newline=""), delimiter=";")
+kept = dict.fromkeys(tuple(cell.strip() for cell in row) for row in rows if any(row))
+csv.writer(open("my data.clean.csv", "w", newline="")).writerows(kept)
+"""
+
+
+@pytest.fixture
+def kit(directory):
+    return Kit(directory, output_kib=1)
+
+
+def test_a_failing_command_gives_both_streams_and_its_exit_code(kit):
+    assert kit.shell(command="echo out; echo err >&2; exit 3") == "out\nerr\n[exit code 3]"
+
+
+def test_python_imports_what_was_written_and_edited(kit):
+    kit.write(path="shop/prices.py", text="TEA = 2\n")
+    kit.edit(path="shop/prices.py", old="2", new="3")
+    assert kit.python(code="from shop import prices; print(prices.TEA)") == "3\n[exit code 0]"
+
+
+@pytest.mark.parametrize("path", ["-rf", "a b/$(touch x)'\"\n;", "/tmp/é"])
+def test_any_name_is_only_a_name(kit, path):
+    kit.write(path=path, text="\0é\r\n")
+    assert kit.read(path=path) == "\0é\r\n"
+
+
+def test_a_path_with_a_nul_is_invalid(kit):
+    with pytest.raises(InvalidArguments):
+        kit.read(path="a\0b")
+
+
+@pytest.mark.parametrize(("old", "count"), [("z", 0), ("a", 2)])
+def test_an_edit_that_does_not_match_one_place_changes_nothing(kit, old, count):
+    kit.write(path="f", text="aba")
+    with pytest.raises(ToolError, match=f"occurs {count} times"):
+        kit.edit(path="f", old=old, new="c")
+    assert kit.read(path="f") == "aba"
+
+
+def test_edits_made_at_once_all_take_effect_and_keep_the_mode(kit):
+    kit.shell(command="echo 'echo 1 2 3 4' >run; chmod +x run")
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda n: kit.edit(path="run", old=n, new=f"x{n}"), "1234"))
+    assert kit.shell(command="./run") == "x1 x2 x3 x4\n[exit code 0]"
+
+
+def test_a_long_file_is_read_in_pieces(kit):
+    kit.write(path="f", text="a" * 1024 + "rest")
+    assert kit.read(path="f") == "a" * 1024 + "\n[more follows, from offset 1024]"
+    assert kit.read(path="f", offset=1024) == "rest"
+
+
+def test_an_attachment_goes_in_and_comes_out_byte_for_byte(kit):
+    data = bytes(range(256)) * 5000
+    getattr(kit, "import")(ToolContext(files=["a.png"], fetch=lambda _: data), name="a.png")
+    assert kit.export(path="/work/a.png").data == data
+    assert isinstance(kit.read(path="a.png"), Image)
+
+
+def test_a_missing_attachment_is_answered_with_those_there_are(kit):
+    with pytest.raises(ToolError, match=r"Its files are: a\.csv"):
+        getattr(kit, "import")(ToolContext(files=["a.csv"]), name="b.csv")
+
+
+@pytest.mark.parametrize(
+    ("making", "problem"), [("truncate -s 33M f", "larger than 32 MiB"), ("mkfifo f", "no such")]
+)
+def test_what_cannot_be_handed_back_is_refused(kit, making, problem):
+    kit.shell(command=making)
+    with pytest.raises(ToolError, match=problem):
+        kit.export(path="f")
+
+
+async def test_only_unused_workspaces_are_removed(directory):
+    (outside := directory / "outside").write_text("kept")
+    earlier, workspaces = Kit(directory, keep=None), directory / "workspaces"
+    for job in ("old", "recent"):
+        command = f"mkdir d; ln -s {directory} d/link; chmod 0 d ."
+        earlier.shell(ToolContext(idempotency_key=f"{job}-c1"), command=command)
+    os.utime(workspaces / "job-old" / "lock", (0, time.time() - 7200))
+
+    Kit(directory, keep=3600).shell(ToolContext(idempotency_key="new-c1"), command="true")
+
+    await until(lambda: sorted(os.listdir(workspaces)) == ["job-new", "job-recent"])
+    assert outside.read_text() == "kept"
+    again = earlier.shell(ToolContext(idempotency_key="recent-c2"), command="chmod 700 d; ls d")
+    assert again == "link\n[exit code 0]"
+
+
+@pytest.mark.parametrize(
+    "options", [{"timeout": None}, {"memory_mib": 1}, {"read_only": ["/tmp/a"]}, {"env": {"A": 1}}]
+)
+def test_a_wrong_option_is_named(options):
+    with pytest.raises(DefinitionError, match=f"Sandbox: `{next(iter(options))}` must be"):
+        Sandbox("workspaces", **options)
+
+
+def test_workspaces_that_commands_could_read_are_refused(directory):
+    with pytest.raises(Misconfigured, match="could read the others' files"):
+        Sandbox(directory / "workspaces", read_only=[directory]).check()
+
+
+def test_without_bubblewrap_a_command_does_not_run(kit, directory, monkeypatch):
+    monkeypatch.setenv("PATH", str(directory))
+    with pytest.raises(ToolError, match="bwrap is not on PATH"):
+        kit.shell(command=f": >{directory}/ran")
+    assert not (directory / "ran").exists()
+
+
+async def test_without_isolation_only_the_sandboxs_executor_refuses_to_start(
+    stack, directory, monkeypatch
+):
+    @tool(effect="read")
+    def ping() -> str:
+        """Answer."""
+        return "pong"
+
+    (bwrap := directory / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1")
+    bwrap.chmod(0o755)
+    monkeypatch.setenv("PATH", str(directory))
+    agent = Agent(name="agent", tools=[ping, *Sandbox(directory / "w", pool="sandbox").tools()])
+    await stack.add_gateway()
+
+    await stack.add_executor(agent, pools=["agent"])
+    with pytest.raises(Misconfigured, match=r"bwrap: No permissions\. .* create user namespaces"):
+        await stack.add_executor(agent, pools=["sandbox"])
+    stack.services.pop()
+    assert os.listdir(directory / "w") == []
+
+
+async def test_the_example_cleans_an_attached_csv_and_hands_it_back(stack, directory, monkeypatch):
+    monkeypatch.setenv("WORKSPACES", str(directory))
+    agent = runpy.run_path(str(ROOT / "examples" / "clean_csv.py"))["clean_csv"]
+    script = [
+        Reply(Call("sandbox_import", {"name": "my data.csv"})),
+        Reply(Call("sandbox_python", {"code": CLEANER})),
+        Reply(Call("sandbox_export", {"path": "my data.clean.csv"})),
+    ]
+    await stack.start(agent, script)
+    messy = base64.b64encode("id;name\r\n007; Zoë \r\n;\r\n007;Zoë\r\n8;a,b".encode("cp1252"))
+    file = {"type": "file", "name": "my data.csv", "media_type": "text/csv", "data": messy.decode()}
+
+    job = await stack.run("clean-csv", [{"type": "text", "text": "Clean this."}, file])
+
+    async with stack.http.get(f"{stack.url}/v1/jobs/{job['id']}/files/my data.clean.csv") as reply:
+        assert await reply.read() == 'id,name\r\n007,Zoë\r\n8,"a,b"\r\n'.encode()
+    assert agent.warnings() == []
