@@ -1,0 +1,146 @@
+// One delivery of a call: validate, ask for approval, claim, run, and report.
+
+import { createHash } from "node:crypto";
+import { Stale, token } from "./line.js";
+
+const RESULT_BYTES = 64 * 1024 * 1024;
+const PROGRESS_CHARS = 4000;
+
+/** Throw this from a tool to say that the call did not happen. It is never retried. */
+export class ToolError extends Error {
+  constructor(message, suggestion = "") {
+    super(message);
+    this.suggestion = suggestion;
+  }
+}
+
+export class Execution {
+  /** Whether heartbeats speak for it: from its claim until its result is stored. */
+  leased = false;
+  #call;
+  #tool;
+  #line;
+  #executor;
+  #identity = "";
+  #stop = new AbortController();
+
+  constructor(call, tool, line, executor) {
+    const { job, nonce, call_id, dispatch } = call;
+    this.delivered = { job, nonce, call_id, dispatch, claim: token() };
+    this.#call = call;
+    this.#tool = tool;
+    this.#line = line;
+    this.#executor = executor;
+  }
+
+  cancel() {
+    this.leased = false;
+    this.#stop.abort();
+  }
+
+  /** A write is left to finish, since the model is told of a late result. */
+  loseLease() {
+    this.leased = false;
+    if (this.#tool.effect !== "write") this.#stop.abort();
+  }
+
+  /** Returns "held" if the call is running elsewhere. Otherwise the delivery is done with. */
+  async perform() {
+    const [call, tool] = [this.#call, this.#tool];
+    if (!tool) return this.#offer({ outcome: "unavailable", error: `${call.tool} is not served.` });
+    let input;
+    try {
+      input = call.input ?? JSON.parse(await this.#line.fetch(this.delivered));
+    } catch (error) {
+      if (error instanceof Stale) return "stale";
+      throw error;
+    }
+    const problem = tool.problemWith(input);
+    if (problem) return this.#offer({ outcome: "invalid", error: problem });
+    this.#identity = identity(call.identity ?? [], input);
+    if (!call.approved && (call.needs_approval || needsApproval(tool, input))) {
+      return this.#offer({ outcome: "needs_approval" });
+    }
+    // A plain read may skip this. Claiming every call costs a round trip, and is simpler.
+    const claim = { ...this.delivered, effect: tool.effect, identity: this.#identity };
+    const { status } = await this.#line.ask("claim", claim);
+    return status === "ok" ? this.#run(input) : status;
+  }
+
+  async #run(input) {
+    this.leased = true;
+    const running = this.#invoke(input);
+    let timer;
+    const seconds = this.#call.timeout;
+    const late = new Promise((resolve) => {
+      if (seconds) timer = setTimeout(resolve, Math.min(seconds * 1000, 2 ** 31 - 1));
+    });
+    if (!(await Promise.race([running, late]))) {
+      this.#stop.abort();
+      await this.#offer({ outcome: "timeout", error: `it timed out after ${seconds} seconds.` });
+    }
+    clearTimeout(timer);
+    // A tool that ignores its signal keeps its slot, and what it answers in the end is offered too.
+    return this.#offer(await running);
+  }
+
+  async #invoke(input) {
+    if (this.#stop.signal.aborted) return { outcome: "error", error: "The call was stopped." };
+    try {
+      return { outcome: "ok", content: asContent(await this.#tool.run(input, this.#context())) };
+    } catch (error) {
+      if (error instanceof ToolError) {
+        return { outcome: "error", error: error.message, suggestion: error.suggestion };
+      }
+      return { outcome: "failed", error: `it threw ${error}` };
+    }
+  }
+
+  async #offer(ending) {
+    const about = { ...this.delivered, executor: this.#executor, identity: this.#identity };
+    const reply = await this.#line.ask("result", { ...about, ...ending });
+    if (reply.status === "invalid") console.error(`A result was refused: ${reply.detail}`);
+    this.leased = false;
+    return reply.status;
+  }
+
+  #context() {
+    const [call, line, delivered] = [this.#call, this.#line, this.delivered];
+    return {
+      jobId: call.job,
+      idempotencyKey: call.idempotency_key,
+      attempt: call.attempt,
+      metadata: call.metadata ?? {},
+      files: call.files ?? [],
+      signal: this.#stop.signal,
+      readFile: (name) => line.fetch(delivered, name),
+      progress: (text) => line.tell("progress", { ...delivered, text: text.slice(0, PROGRESS_CHARS) }),
+    };
+  }
+}
+
+function needsApproval({ approval }, input) {
+  try {
+    return typeof approval === "function" ? approval(input) : approval;
+  } catch {
+    return true; // In doubt, a person decides.
+  }
+}
+
+/** Equal arguments must give an equal identity, whatever the order of their keys. */
+function identity(names, input) {
+  if (names.length === 0) return "";
+  const sorted = (_, value) =>
+    value && typeof value === "object" && !Array.isArray(value)
+      ? Object.fromEntries(Object.keys(value).sort().map((key) => [key, value[key]]))
+      : value;
+  const ordered = names.toSorted();
+  const values = JSON.stringify(ordered.map((name) => input[name]), sorted);
+  return `${ordered.join(",")}:${createHash("sha256").update(values).digest("hex")}`;
+}
+
+function asContent(value) {
+  const text = typeof value === "string" ? value : JSON.stringify(value ?? null);
+  const fits = Buffer.byteLength(JSON.stringify(text)) <= RESULT_BYTES;
+  return fits ? text : "The call succeeded, but its result was too large to keep.";
+}

@@ -1,0 +1,54 @@
+// The tools of the contract, as in tools.py. The argument is the number of slots.
+
+import { appendFileSync, existsSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { serve, ToolError } from "../../examples/node_executor/executor.js";
+
+const object = (properties) => ({ type: "object", properties, required: Object.keys(properties) });
+const note = (ctx, line) => appendFileSync(`${ctx.metadata.directory}/notes`, `${line}\n`);
+
+const pay = {
+  schema: object({ payee: { type: "string" }, amount: { type: "integer" } }),
+  run({ amount }, ctx) {
+    if (amount === 0) throw new ToolError("Nothing to pay.", "Pay more.");
+    note(ctx, `paid ${amount}`);
+    if (amount < 0) throw new Error("The bank hung up.");
+    return "Paid.";
+  },
+};
+
+const hold = {
+  schema: object({}),
+  approval: false,
+  async run(_, ctx) {
+    note(ctx, "started");
+    ctx.progress("Holding.");
+    ctx.signal.onabort = () => note(ctx, "stopped");
+    while (!existsSync(`${ctx.metadata.directory}/release`)) {
+      await sleep(20, null, { signal: ctx.signal });
+    }
+    note(ctx, "finished");
+    return "Held.";
+  },
+};
+
+await serve({
+  pool: "worker",
+  slots: Number(process.argv[2]),
+  tools: {
+    reverse: {
+      effect: "read",
+      schema: object({ text: { type: "string" } }),
+      run: ({ text }) => [...text].reverse().join(""),
+    },
+    file_size: {
+      effect: "read",
+      schema: object({ name: { type: "string" } }),
+      run: async ({ name }, ctx) => (await ctx.readFile(name)).length,
+    },
+    pay: { ...pay, approval: ({ amount }) => amount > 100 },
+    pay_guarded: { ...pay, approval: false },
+    hold,
+    hold_briefly: hold,
+  },
+});

@@ -1,0 +1,71 @@
+"""The tools of the contract. tools.mjs has the same ones."""
+
+import asyncio
+from pathlib import Path
+
+from longturn import Agent, ToolContext, ToolError, tool
+
+POOL = "worker"
+
+
+def _note(ctx, line):
+    with (Path(ctx.metadata["directory"]) / "notes").open("a") as notes:
+        notes.write(f"{line}\n")
+
+
+async def reverse(text: str) -> str:
+    """Answer at once."""
+    return text[::-1]
+
+
+async def file_size(name: str, ctx: ToolContext) -> int:
+    """Read one of the job's files."""
+    return len(await asyncio.to_thread(ctx.read_file, name))
+
+
+async def pay(payee: str, amount: int, ctx: ToolContext) -> str:
+    """Take effect, unless the amount says otherwise."""
+    if amount == 0:
+        raise ToolError("Nothing to pay.", "Pay more.")
+    _note(ctx, f"paid {amount}")
+    if amount < 0:
+        raise RuntimeError("The bank hung up.")
+    return "Paid."
+
+
+async def hold(ctx: ToolContext) -> str:
+    """Take effect, and return when the test says so."""
+    _note(ctx, "started")
+    ctx.progress("Holding.")
+    try:
+        while not (Path(ctx.metadata["directory"]) / "release").exists():
+            await asyncio.sleep(0.02)
+    except asyncio.CancelledError:
+        _note(ctx, "stopped")
+        raise
+    _note(ctx, "finished")
+    return "Held."
+
+
+@tool(effect="read")
+def local() -> str:
+    """Give the declaring executor a pool."""
+    return "Here."
+
+
+def declare(*, remote):
+    """Only the executor of `pay` knows when it needs approval."""
+    where = {"pool": POOL, "remote": remote}
+    large = False if remote else lambda args: args["amount"] > 100
+    tools = [
+        local,
+        tool(reverse, effect="read", **where),
+        tool(file_size, effect="read", **where),
+        tool(pay, approval=large, identity="payee", **where),
+        tool(pay, name="pay_guarded", approval=remote, **where),
+        tool(hold, approval=False, **where),
+        tool(hold, name="hold_briefly", approval=False, timeout=0.3, **where),
+    ]
+    if remote:
+        tools.append(tool(reverse, name="retired", effect="read", **where))
+    return Agent(name="agent", tools=tools)
