@@ -51,6 +51,7 @@ async def _spawn(backend: Backend, parent: Job, call: Call, child_id: str) -> No
         model=agent.model or parent.model,
         effort=agent.effort,
         max_turns=agent.max_turns,
+        budget_usd=agent.budget_usd,
         metadata=parent.metadata,
         notify=parent.notify,
         parent=Parent(parent.id, call.id, parent.root, depth),

@@ -88,9 +88,8 @@ async def retry_job(asked: Asked, body: bodies.Retry) -> views.Job:
     if job.parent:
         detail = f"A subagent is not retried by itself. Address the job it worked for: {job.root}."
         raise Refused(409, "subagent_ended", detail)
-    if body.budget_usd or job.budget_usd:
-        definition = await gateway.engine.definition(job)
-        await gateway.submitter.require_prices(definition, body.model or job.model)
+    definition, budgeted = await gateway.engine.definition(job), body.budget_usd or job.budget_usd
+    await gateway.submitter.require_prices(definition, body.model or job.model, bool(budgeted))
     return await _apply(asked, inputs.Retry(**body.model_dump(), by=asked.by))
 
 

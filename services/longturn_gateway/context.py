@@ -42,7 +42,12 @@ class Gateway:
 
     async def show(self, jobs: Sequence[Job]) -> list[views.Job]:
         waits = await self._blockers.of(jobs)
-        return [present.job(*pair, self.engine.now()) for pair in zip(jobs, waits, strict=True)]
+        roots = [job.id for job in jobs if job.delegates and not job.parent]
+        spent = await self.backend.store.jobs.spent_under(roots) if roots else {}
+        return [
+            present.job(job, held_up, spent.get(job.id, 0.0), self.engine.now())
+            for job, held_up in zip(jobs, waits, strict=True)
+        ]
 
     async def show_one(self, job: Job) -> views.Job:
         return (await self.show([job]))[0]

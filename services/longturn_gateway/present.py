@@ -30,7 +30,7 @@ def waits(jobs: Sequence[Job]) -> list[views.Wait]:
     ]
 
 
-def job(job: Job, held_up: Waits, now: float) -> views.Job:
+def job(job: Job, held_up: Waits, subagents_cost_usd: float, now: float) -> views.Job:
     blockers, below = held_up
     return views.Job(
         id=job.id,
@@ -43,6 +43,7 @@ def job(job: Job, held_up: Waits, now: float) -> views.Job:
         turns=job.turns,
         usage=job.usage,
         cost_usd=None if job.unpriced else job.cost_usd,
+        subagents_cost_usd=round(subagents_cost_usd, 9),
         progress=progress.progress(job, now, blockers, bool(below)),
         model=job.model,
         effort=job.effort,

@@ -58,8 +58,7 @@ class Submitter:
             request_digest=digest(body.model_dump(exclude={"id"}, exclude_none=True)),
             traceparent=traceparent,
         )
-        if request.budget_usd:
-            await self.require_prices(definition, request.model)
+        await self.require_prices(definition, request.model, bool(request.budget_usd))
         fitted = await media.fit(body.input, show_files=True)
         while True:
             if job := await backend.engine.submit(job_id, request, fitted):
@@ -71,15 +70,17 @@ class Submitter:
             raise Refused(409, "id_in_use", detail, "id")
         return job, False
 
-    async def require_prices(self, definition: Definition, model: str) -> None:
+    async def require_prices(self, definition: Definition, model: str, budgeted: bool) -> None:
         """A budget means nothing unless every model that the job may use has a price."""
         for name in (model, *definition.agent.fallback_models):
-            if self._backend.prices.of(name) is None:
+            if budgeted and self._backend.prices.of(name) is None:
                 detail = f"budget_usd: {name} has no price. Add one to the file LONGTURN_PRICES."
                 raise Refused(422, "no_price", detail, "budget_usd")
         for key in definition.subagents.values():
             child = await self._backend.store.fleet.definition(key)
-            await self.require_prices(child, child.agent.model or model)
+            await self.require_prices(
+                child, child.agent.model or model, budgeted or bool(child.agent.budget_usd)
+            )
 
     async def _unknown(self, agent: str) -> Refused:
         known = list(await self._backend.store.fleet.agents())

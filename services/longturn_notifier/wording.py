@@ -53,7 +53,7 @@ def _say(event: ev.Event | None) -> tuple[str, str, Tone]:
             headline = "sent a warning" if event.level == "warning" else "needs you to act"
             return headline, event.text, "warning"
         case ev.ToolUncertain():
-            text = f"The call may have taken effect: {event.cause}\n\n{_shown(event.input)}"
+            text = f"The call may have taken effect: {event.message}\n\n{_shown(event.input)}"
             return f"cannot tell whether {event.tool} took effect", text, "warning"
         case ev.JobCheckin(progress=progress):
             tone: Tone = "warning" if progress.state == "stuck" else "info"

@@ -50,6 +50,7 @@ class Job(View, frozen=True, kw_only=True):
     turns: int
     usage: Usage
     cost_usd: float | None
+    subagents_cost_usd: float = 0.0  # of a root job: all that its subagents have spent
     progress: Progress
     model: str
     effort: Effort

@@ -52,7 +52,7 @@ async def test_a_retried_turn_drops_its_text_and_an_interrupted_one_keeps_it(pag
     await button(page, "Interrupt").click()
 
     await expect(page.locator(".prose")).to_have_text(["Half a thought", "Steered."])
-    await expect(page.locator(".cut")).to_have_text("Cut short: the user interrupted")
+    await expect(page.locator(".cut")).to_have_text("Cut short: interrupted")
     await expect(page.get_by_text("Turn 1 is tried again")).to_be_visible()
     await expect(page.get_by_text("Told the agent that it was interrupted")).to_be_visible()
 

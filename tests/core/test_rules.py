@@ -6,7 +6,7 @@ import pytest
 from longturn.core import calls, fold, inputs, limits, prompt
 from longturn.core import decide as core
 from longturn.core.definition import AgentSpec, ToolSpec
-from longturn.core.events import JobSubmitted, Usage
+from longturn.core.events import Failure, JobSubmitted, Usage
 from longturn.core.log import Entry
 from longturn.core.state import Job
 from longturn.core.values import encode
@@ -188,3 +188,23 @@ def test_which_repetitions_are_a_loop(world, results, seconds, outcome, fails_at
             world.end(call, outcome, content=results[turn % len(results)])
 
     assert (world.job.turns if world.job.ending else None) == fails_at
+
+
+def test_a_failing_call_beside_a_quick_success_is_still_a_loop(world):
+    for _ in range(limits.LOOP_FAILURE):
+        first, second = world.call("look", "look")
+        world.end(first)
+        world.end(second, "error")
+
+    assert world.job.error.code == "loop"
+
+
+@pytest.mark.parametrize("limit", [None, 1])
+def test_retrying_at_a_limit_that_is_spent_grants_it_again(world, limit):
+    world.end(*world.call("look"))
+    world.start()
+    world.apply(inputs.TurnFaulted(attempts=2, kind="fatal", failure=Failure("x", "")))
+
+    world.apply(inputs.Retry(max_turns=limit))
+
+    assert world.start() == ["turn.started"]

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longturn.core import answers, content, values
-from longturn.core.events import MessageSent, ToolRequested
+from longturn.core import answers, content, schemas, values
+from longturn.core.events import MessageSent, ToolCompleted, ToolRequested
 from longturn.core.log import Entry, cloud_event
+from longturn.core.recall import Recall
 from longturn_agent_runner.reply import Reply
 
 ANY_TEXT = st.text(st.characters(exclude_categories=()))
@@ -112,3 +113,21 @@ def test_announcing_work_is_noticed(text):
 )
 def test_an_ordinary_ending_is_left_alone(text):
     assert not answers.announces_work(text)
+
+
+def test_no_value_keeps_a_schema_busy_or_makes_it_raise():
+    assert "does not match" in schemas.violation("a" * 100 + "!", {"pattern": r"^(\w+\s?)+$"})
+    assert schemas.violation("ab", {"pattern": "b"}) is None
+    assert schemas.violation("ab", {"pattern": "^(?!a)"})
+    assert schemas.violation(10**400, {"multipleOf": 0.01})
+
+
+def test_recall_shows_the_passage_of_the_rarest_word_even_in_a_document():
+    lines = "\n".join(f"customer {n} owes {n * 3}" for n in range(9_000))
+    document = {"type": "document", "source": {"type": "text", "data": lines}}
+    result = ToolCompleted(call_id="c1", tool="t", content=[document], is_error=False)
+    recall = Recall("customer 4822", 0)
+
+    recall.feed(Entry(5, 0.0, values.encode(result)))
+
+    assert "customer 4822 owes 14466" in recall.answer()

@@ -45,7 +45,11 @@ def composed(event):
     ("event", "headline", "says"),
     [
         (ev.ApprovalRequested(**CALL, timeout=90), "needs approval to call pay", "1 min 30 s"),
-        (ev.ToolUncertain(**CALL, cause="timeout"), "cannot tell whether pay took effect", ": 5"),
+        (
+            ev.ToolUncertain(**CALL, cause="timeout", message="it timed out."),
+            "cannot tell whether pay took effect",
+            ": 5",
+        ),
         (
             ev.MessageSent(call_id="c", text="Sign", level="action_required"),
             "needs you to act",

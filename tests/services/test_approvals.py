@@ -202,7 +202,7 @@ async def test_a_write_that_times_out_is_uncertain_and_its_late_answer_is_told(s
 
     await stack.start(agent(wire), [Reply(Call("wire", {}))])
     job = await stack.run()
-    assert "timed out" in (await stack.events(job["id"], "tool.uncertain"))[0]["cause"]
+    assert (await stack.events(job["id"], "tool.uncertain"))[0]["cause"] == "timeout"
 
     release.set()
 

@@ -11,7 +11,7 @@ from PIL import Image as Picture
 from longturn import Document, File, Image, ToolContext, tool
 from longturn.bus import subjects
 from longturn.core import limits
-from longturn_simulator import Call, HttpError, Reply, Thinking
+from longturn_simulator import Call, HttpError, Reply, Thinking, WebSearch
 from tests.services.agents import add, agent
 from tests.support.waiting import until
 
@@ -215,3 +215,63 @@ async def test_a_malformed_bus_message_is_set_aside_and_counted(stack, subject):
         return (await client.jetstream().stream_info(subjects.TOOLS_STREAM)).state.messages == 0
 
     await until(queue_is_empty)
+
+
+async def test_an_image_that_breaks_its_decoder_and_an_overlong_tool_name_wedge_nothing(stack):
+    Picture.new("RGB", (2100, 4)).save(data := io.BytesIO(), "PNG", exif=b"Exif\0\0garbage!garbage")
+    give, script = returning(Image(data.getvalue()))
+    await stack.start(agent(give), [*script, Reply(Call("x" * 300, {}), Call("", {}))])
+
+    job = await stack.run()
+
+    assert [result.is_error for result in stack.results] == [False, True, True]
+    await stack.still_answers(job["id"])
+
+
+async def test_the_model_sees_many_images_before_they_set_off_a_summary(stack):
+    give, script = returning([Image(png(2, 2))] * 90)
+    await stack.start(agent(give), script)
+
+    await stack.run()
+
+    assert len(stack.results[0].content) == 90
+
+
+async def test_an_input_past_the_window_fails_whole_and_a_message_gets_past_it(stack):
+    stack.model.context_window, stack.expect_refusals = 20_000, True
+    await stack.start(agent())
+
+    job = await stack.run(input="word " * 50_000, status="failed")
+
+    assert (job["error"]["code"], stack.model.requests) == ("context_overflow", [])
+    await stack.still_answers(job["id"])
+
+
+async def test_a_message_gets_past_a_paused_reply_that_cannot_be_continued(stack):
+    paused = Reply("Searching.", WebSearch("q", answered=False), stop_reason="pause_turn")
+    script = ["First.", paused, Reply("No.", stop_reason="refusal")]
+    await stack.start(agent({"type": "web_search_20250305", "name": "web_search"}), script)
+    job = await stack.run()
+    await stack.post(f"/v1/jobs/{job['id']}/messages", text="Search.")
+    await stack.at_rest(job["id"], "failed")
+
+    await stack.still_answers(job["id"])
+
+    sent = str(stack.model.requests[-1].messages)
+    assert [words in sent for words in ("First.", "Search.", "Searching.")] == [True, True, False]
+
+
+async def test_an_unrelated_refusal_leaves_attachments_alone(stack):
+    source = {
+        "type": "base64",
+        "media_type": "image/png",
+        "data": base64.b64encode(png(2, 2)).decode(),
+    }
+    await stack.start(agent())
+    stack.model.inject(HttpError(400, message="effort: not supported"))
+    job = await stack.run(input=[{"type": "image", "source": source}], status="failed")
+
+    await stack.post(f"/v1/jobs/{job['id']}/retry")
+
+    await stack.at_rest(job["id"])
+    assert stack.model.requests[-1].messages[0]["content"][0]["source"] == source

@@ -109,6 +109,7 @@ async def test_one_budget_covers_the_tree_and_a_higher_one_continues_it(stack):
     spent = sum(child["cost_usd"] for child in await until(all_ended))
     assert job["error"]["code"] == "budget_exceeded"
     assert 0.9 <= spent <= 1.4
+    assert (await stack.job(job["id"]))["subagents_cost_usd"] == round(spent, 9)
     await stack.runner.stop()
     await stack.add_runner()
     asked = len(stack.model.requests)
@@ -139,3 +140,16 @@ async def test_an_uncertain_write_in_one_job_holds_that_tool_in_the_whole_tree(s
     await stack.decide(job)
     await stack.at_rest(job["id"])
     assert ledger == [13, 1, 2]
+
+
+async def test_a_subagents_own_budget_ends_it_and_not_its_parent(stack):
+    work = [Reply(Call("add", {"a": n, "b": 1}), usage=TEN_CENTS) for n in range(6)]
+    helper = agent(add, name="helper", budget_usd=0.15)
+    await stack.start(
+        agent(subagents=[helper]), by_task({"Go.": [delegating("work")], "work": work})
+    )
+
+    job = await stack.run()
+
+    assert "its own budget" in job["output"]
+    assert [child["turns"] for child in await children(stack, job["id"])] == [2]

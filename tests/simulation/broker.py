@@ -196,7 +196,7 @@ class Broker:
     def _append(self, stream, message):
         waiting = (queued.message.subject for queued in stream.queue.values())
         if stream.config.get("discard_new_per_subject") and message.subject in waiting:
-            return b'{"error":{"code":503,"err_code":10077}}'
+            return b'{"error":{"description":"maximum messages per subject exceeded"}}'
         stream.seq += 1
         self._on_stored(message)
         if stream.config.get("retention") == "workqueue":

@@ -29,7 +29,7 @@ Handler = Callable[[Msg], Awaitable[None]]
 
 HEADROOM_BYTES = 4096  # for headers: nats-py checks only the body, and the server hangs up
 ACK_SECONDS = 30.0
-ALREADY_QUEUED = b'"err_code":10077'
+ALREADY_QUEUED = b"maximum messages per subject exceeded"  # its code is that of any failed store
 
 
 class Outgoing(NamedTuple):

@@ -161,7 +161,7 @@ def settle(draft: Draft, result: CallEnded) -> None:
     if result.outcome == "error":
         return results.fail(draft, call, result.error, result.suggestion or TRY_ANOTHER_WAY)
     if call.stage == "started":
-        return results.declare_uncertain(draft, call, result.error)
+        return results.declare_uncertain(draft, call, result.outcome, result.error)
     spec = draft.definition.tool(call.tool)
     assert spec is not None, "built-in tools end with ok or error"
     return _settle_unstarted(draft, call, spec, result)
@@ -225,7 +225,7 @@ def lose(draft: Draft, lost: CallLost) -> None:
     if call is None or spec is None:
         return
     if call.stage == "started":
-        results.declare_uncertain(draft, call, "its executor died or was cut off.")
+        results.declare_uncertain(draft, call, "lease_lost", "its executor died or was cut off.")
     elif call.losses + 1 < limits.CALL_LOSSES:
         _retry(draft, call, "lease_lost", "Its executor died or was cut off.", 0.0)
     else:

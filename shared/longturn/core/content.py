@@ -8,6 +8,8 @@ from longturn.core.state import Context
 from longturn.core.values import Block, Content, encode
 
 BLANK = "(blank)"
+_TOOL_NAME_CHARS = 200
+_ENCRYPTED = re.compile(r'"encrypted_\w+":"[^"]*",?')
 _TOOL_USE_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 
@@ -75,7 +77,7 @@ def for_model(content: Content, context: Context, limit: int, where: str = "") -
 
 
 def for_replay(reply: list[Block], used_ids: Collection[str], fresh_id: str) -> list[Block]:
-    """`reply` less its blank text, and with a new id on any call whose own cannot be used."""
+    """`reply` less its blank text, and with any call's unusable id or name replaced."""
     blocks: list[Block] = []
     seen: set[str] = set()
     for index, block in enumerate(reply):
@@ -87,6 +89,8 @@ def for_replay(reply: list[Block], used_ids: Collection[str], fresh_id: str) -> 
             if not valid or given in seen or given in used_ids:
                 block = {**block, "id": f"{fresh_id}_{index}"}
             seen.add(block["id"])
+            if not 0 < len(block["name"]) <= _TOOL_NAME_CHARS:
+                block = {**block, "name": block["name"][:_TOOL_NAME_CHARS] or "unnamed"}
         blocks.append(block)
     # The API refuses a message that ends in thinking, and lets thinking be dropped from the end.
     while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
@@ -94,6 +98,21 @@ def for_replay(reply: list[Block], used_ids: Collection[str], fresh_id: str) -> 
     return blocks
 
 
-def leaves_server_tool_open(reply: list[Block]) -> bool:
-    answered = {block.get("tool_use_id") for block in reply}
-    return any(b["type"] == "server_tool_use" and b.get("id") not in answered for b in reply)
+def is_unfinished(reply: list[Block], stop_reason: str) -> bool:
+    """Whether the reply must be continued before the user may speak."""
+    answered = [block.get("tool_use_id") for block in reply]
+    unanswered = any(b["type"] == "server_tool_use" and b.get("id") not in answered for b in reply)
+    return unanswered or stop_reason == "pause_turn"
+
+
+def searchable(content: Content) -> str:
+    """Its text, with that of text documents and of server tools' results."""
+
+    def words(block: Block) -> str:
+        if block.get("type") == "document" and block["source"]["type"] == "text":
+            return str(block["source"]["data"])
+        if "tool_use_id" in block:
+            return _ENCRYPTED.sub("", encode(block.get("content")).decode())
+        return text_of([block])
+
+    return "\n".join(filter(None, map(words, as_blocks(content))))

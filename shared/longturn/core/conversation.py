@@ -20,6 +20,7 @@ class Conversation:
         self.open_turn: int | None = None  # the `seq` of a `turn.started` whose attempt goes on
         self.tool_use_ids: set[str] = set()
         self._answered = bytearray()  # messages up to the last reply, each followed by a comma
+        self._finished = 0  # how much of that comes before any unfinished reply
         self._unanswered: list[list[Block]] = []  # user messages sent since
         self._unpaired: list[str] = []  # `tool_use` ids that have no call id yet
         self._results: dict[str, Block] = {}  # by call id, in the order of the calls
@@ -53,6 +54,8 @@ class Conversation:
                 self._send(event.results_only)
             case ev.TurnCompleted():
                 self._reply(event.content if event.sent is None else event.sent)
+                if not content.is_unfinished(event.content, event.stop_reason):
+                    self._finished = len(self._answered)
             case ev.ToolRequested():
                 result = {"type": "tool_result", "tool_use_id": self._unpaired.pop(0)}
                 self._results[event.call_id] = result
@@ -67,10 +70,16 @@ class Conversation:
                 self._unsent.append(content.text_block(event.text))
             case ev.ContextCompacted():
                 self._answered, self._unanswered, self.tool_use_ids = bytearray(), [], set()
+                self._finished = 0
                 self._reply(event.content)
+                self._finished = len(self._answered)
                 self._unsent[:0] = event.sent
                 self.task = event.task
             case ev.ContextTrimmed():
+                if event.abandon and self._finished < len(self._answered):
+                    del self._answered[self._finished :]
+                    self._unanswered, self._results = [], {}
+                    self._unsent.insert(0, content.text_block(event.note))
                 self._unanswered = [_trim(message, event) for message in self._unanswered]
                 self._said = _trim(self._said, event)
 
@@ -92,7 +101,10 @@ class Conversation:
             self._unanswered.append(message)
 
     def _reply(self, blocks: list[Block]) -> None:
+        was_finished = self._finished == len(self._answered)
         self._answered += self._encoded_unanswered()
+        if was_finished:
+            self._finished = len(self._answered)
         self._unanswered, self._said = [], []
         if blocks:
             self._answered += b'{"role":"assistant","content":%b},' % encode(blocks)
@@ -107,7 +119,7 @@ class Conversation:
             result["is_error"] = True
 
 
-def _trim(blocks: list[Block], event: ev.ContextTrimmed) -> list[Block]:
+def _trim(blocks: list[Block], event: ev.ContextTrimmed, in_result: bool = False) -> list[Block]:
     def cut(text: str) -> str:
         fits = event.chars is None or len(text) <= event.chars
         return text if fits else f"{text[: event.chars]}\n{event.note}"
@@ -116,12 +128,10 @@ def _trim(blocks: list[Block], event: ev.ContextTrimmed) -> list[Block]:
         if content.is_media(block):
             return content.text_block(event.note)
         if block["type"] == "text":
-            return {**block, "text": cut(block["text"])}
+            return {**block, "text": cut(block["text"])} if in_result or event.abandon else block
         if inner := block.get("content"):
-            return {
-                **block,
-                "content": cut(inner) if isinstance(inner, str) else _trim(inner, event),
-            }
+            shorter = cut(inner) if isinstance(inner, str) else _trim(inner, event, in_result=True)
+            return {**block, "content": shorter}
         return block
 
     return [trim(block) for block in blocks]

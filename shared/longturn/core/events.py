@@ -13,6 +13,7 @@ from longturn.core.values import Block, Content
 
 Level = Literal["info", "action_required", "warning"]
 Verdict = Literal["approved", "denied", "expired", "withdrawn"]
+StopCause = Literal["cancelled", "interrupted"]
 RetryCause = Literal["failed", "timeout", "lease_lost", "unavailable"]
 
 
@@ -232,6 +233,7 @@ class ToolUncertain(ToolEvent, frozen=True, kw_only=True, tag="tool.uncertain"):
 
     input: dict[str, Any]
     cause: str
+    message: str
 
 
 class ToolLate(ToolEvent, frozen=True, kw_only=True, tag="tool.late"):
@@ -320,10 +322,14 @@ class ContextCompacted(Base, frozen=True, kw_only=True, tag="context.compacted")
 
 
 class ContextTrimmed(Base, frozen=True, kw_only=True, tag="context.trimmed"):
-    """The API refused the newest messages. Their media, and text past `chars`, become `note`."""
+    """The API refused the newest messages. Their media, and results past `chars`, become `note`.
+
+    With `abandon`, the user's text is cut too, and a reply that was left unfinished is dropped.
+    """
 
     note: str
     chars: int | None = None
+    abandon: bool = False
 
 
 Event = (

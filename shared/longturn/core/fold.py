@@ -14,6 +14,7 @@ from longturn.core.values import Content, digest, remember
 
 CHARS_PER_TOKEN = 3
 TOKENS_PER_MEDIUM = 2_000
+CROWDED = 0.8
 
 
 def begin(job_id: str, event: ev.JobSubmitted, at: float) -> Job:
@@ -112,8 +113,9 @@ def evolve(job: Job, event: ev.Event, at: float, definition: Definition) -> Job:
         case ev.ContextCompacted():
             return _compacted(_charged(job, event), event)
         case ev.ContextTrimmed():
-            context = replace(job.context, fresh_media=False)
-            trimmed = job.turn.trimmed or event.chars is not None
+            paused = job.context.paused and not event.abandon
+            context = replace(job.context, fresh_media=False, paused=paused)
+            trimmed = job.turn.trimmed or (event.chars is not None and not event.abandon)
             return replace(job, context=context, turn=replace(job.turn, trimmed=trimmed))
         case ev.MessageSent() | ev.JobSubmitted():
             return job
@@ -167,16 +169,16 @@ def _attach(job: Job, given: Content, origin: Literal["user", "agent"]) -> Job:
 
 
 def _resumed(job: Job, event: ev.JobResumed, at: float) -> Job:
-    spent_turns = job.error is not None and job.error.code == "max_turns"
+    max_turns = event.max_turns or job.max_turns
     return replace(
         job,
         ending=None,
         output=None,
         error=None,
         turn=Turn(attempt=job.turn.attempt, since=at),
-        # Retrying at the same limit grants that many turns again; a new limit counts them all.
-        turns_since_message=0 if spent_turns and not event.max_turns else job.turns_since_message,
-        max_turns=event.max_turns or job.max_turns,
+        # A limit that is already spent is granted again; a higher one counts the turns so far.
+        turns_since_message=job.turns_since_message if job.turns_since_message < max_turns else 0,
+        max_turns=max_turns,
         budget_usd=event.budget_usd or job.budget_usd,
         model=event.model or job.model,
         repairs=0,
@@ -239,8 +241,11 @@ def _turn_retried(job: Job, event: ev.TurnRetried, at: float) -> Job:
 
 
 def _turn_completed(job: Job, event: ev.TurnCompleted) -> Job:
-    paused = event.stop_reason == "pause_turn" or content.leaves_server_tool_open(event.content)
+    paused = content.is_unfinished(event.content, event.stop_reason)
     tokens = event.context_tokens or event.usage.total
+    full = max(
+        job.context.media_count / limits.MEDIA_COUNT, job.context.media_bytes / limits.MEDIA_BYTES
+    )
     cached = max(tokens - event.usage.output_tokens, 0)
     return replace(
         job,
@@ -249,7 +254,12 @@ def _turn_completed(job: Job, event: ev.TurnCompleted) -> Job:
         turns_since_message=job.turns_since_message + 1,
         turn_width=0,
         context=replace(
-            job.context, tokens=tokens, cached=cached, paused=paused, fresh_media=False
+            job.context,
+            tokens=tokens,
+            cached=cached,
+            paused=paused,
+            crowded=full > CROWDED,
+            fresh_media=False,
         ),
     )
 
@@ -299,7 +309,7 @@ def _tool_uncertain(job: Job, event: ev.ToolUncertain) -> Job:
         tool=call.tool,
         identity=call.identity,
         claim=call.claim or "",
-        why=event.cause[:200],
+        why=event.message[:200],
     )
     return replace(job, holds=(*job.holds, hold))
 

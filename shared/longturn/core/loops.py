@@ -19,7 +19,7 @@ def record(laps: Laps, call: Call, result: ToolCompleted, at: float, *, last: bo
     if not last:
         return Laps(done=laps.done, calls=calls)
     marks = {fingerprint[0] for fingerprint in calls}
-    mark = _FAILED if marks == {_FAILED} else _PATIENT if _PATIENT in marks else _QUICK
+    mark = next(mark for mark in (_PATIENT, _FAILED, _QUICK) if mark in marks)
     lap = mark + digest(sorted(fingerprint[1:] for fingerprint in calls))[:8]
     # Only a run of repeats matters, so a lap that continues none lets the older ones go.
     repeating = lap in laps.done[-limits.LOOP_PERIOD :]

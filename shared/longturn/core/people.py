@@ -6,6 +6,8 @@ from longturn.core.draft import Draft, Refusal
 from longturn.core.inputs import Answer, Approve, Bill, Cancel, Deny, Partial, Retry, SendMessage
 from longturn.core.state import Call, Job
 
+ABANDONED = "[Part of the conversation was dropped here. Any call in it may have taken effect.]"
+
 
 def send(draft: Draft, message: SendMessage) -> Refusal | None:
     job = draft.job
@@ -15,8 +17,9 @@ def send(draft: Draft, message: SendMessage) -> Refusal | None:
         return _ask_the_root(job)
     if job.ending:
         draft.emit(ev.JobResumed(cause="message", by=message.by))
+        _clear_the_way(draft, job)
     if message.interrupt:
-        _stop_work(draft, "the user interrupted", message.partial, message.by)
+        _stop_work(draft, "interrupted", message.partial, message.by)
     sent = content.for_model(message.text, job.context, limits.MESSAGE_CHARS)
     changed = None if sent == message.text else sent
     draft.emit(ev.MessageReceived(text=message.text, id=message.id, by=message.by, sent=changed))
@@ -28,7 +31,7 @@ def cancel(draft: Draft, cancel: Cancel) -> Refusal | None:
     if job.ending == "completed":
         return Refusal("conflict", "job_ended", "The job has already completed.")
     if job.ending != "cancelled":
-        _stop_work(draft, "the job was cancelled", cancel.partial, cancel.by)
+        _stop_work(draft, "cancelled", cancel.partial, cancel.by)
         draft.emit(ev.JobCancelled(by=cancel.by))
     return None
 
@@ -56,16 +59,24 @@ def _ask_the_root(job: Job) -> Refusal:
     return Refusal("conflict", "subagent_ended", message)
 
 
-def _stop_work(draft: Draft, why: str, partial: Partial | None, by: str | None) -> None:
+def _clear_the_way(draft: Draft, ended: Job) -> None:
+    """Drop what would have the new message fail just as the job did, or never be sent."""
+    overflowed = ended.error is not None and ended.error.code == "context_overflow"
+    if ended.error and not ended.calls and (overflowed or ended.context.paused):
+        chars = limits.TRIMMED_CHARS if overflowed else None
+        draft.emit(ev.ContextTrimmed(note=ABANDONED, chars=chars, abandon=True))
+
+
+def _stop_work(draft: Draft, cause: ev.StopCause, partial: Partial | None, by: str | None) -> None:
     job = draft.job
     if job.turn.runner:
         if partial is None or partial.attempts != job.attempts:
             partial = Partial(attempts=job.attempts, text="", bill=Bill())
-        turns.interrupt(draft, why, partial.text, partial.bill)
+        turns.interrupt(draft, cause, partial.text, partial.bill)
         if partial.text:
-            text = f"Your last reply was cut short and discarded, because {why}."
+            text = f"Your last reply was cut short and discarded, because {results.STOPPED[cause]}."
             draft.emit(ev.NoteAdded(reason="interrupted", text=text))
-    results.abort_all(draft, why, by)
+    results.abort_all(draft, cause, by)
 
 
 def expire(draft: Draft, call_id: str) -> None:

@@ -69,7 +69,7 @@ def _tools(agent: AgentSpec) -> tuple[dict[str, Any], ...]:
         for tool in agent.tools
     ]
     tools += [*agent.server_tools, SEND_TO_USER, ASK_USER]
-    if agent.tools or agent.subagents:
+    if agent.tools or agent.server_tools or agent.subagents:
         tools.append(RECALL)
     if agent.subagents:
         tools.append(_delegate(agent.subagents))

@@ -16,15 +16,15 @@ def _readable(event: ev.Event | None) -> tuple[str, str] | None:
     """An event's label and text, if it is one that the model may want back."""
     match event:
         case ev.JobSubmitted():
-            return "the task", content.text_of(event.input)
+            return "the task", content.searchable(event.input)
         case ev.MessageReceived():
             return "the user", event.text
         case ev.TurnCompleted():
-            return f"your turn {event.turn}", content.text_of(event.content)
+            return f"your turn {event.turn}", content.searchable(event.content)
         case ev.ToolRequested() if event.tool != "recall":
             return f"call {event.call_id} of {event.tool}", encode(event.input).decode()
         case ev.ToolCompleted() | ev.ToolLate() if event.tool != "recall":
-            return f"result of {event.tool} {event.call_id}", content.text_of(event.content)
+            return f"result of {event.tool} {event.call_id}", content.searchable(event.content)
     return None
 
 
@@ -64,7 +64,7 @@ class Recall:
             self._next, self.full = self._matches - 1, True
             return
         in_text = [word for word in self._words if word.search(text)]
-        rarest = max(in_text, key=lambda word: len(word.pattern), default=re.compile("^"))
+        rarest = min(in_text, key=lambda word: len(word.findall(text)), default=re.compile("^"))
         position = 0
         for _ in range(PASSAGES_PER_ENTRY):
             if (hit := rarest.search(text, position)) is None:
@@ -72,6 +72,8 @@ class Recall:
             start = max(hit.start() - PASSAGE_CHARS // 3, position)
             position = start + PASSAGE_CHARS
             self._found.append(f"{label} from offset {start}\n{text[start:position]}")
+        if in_text and rarest.search(text, position):
+            self._found.append(f"{label} matches further on. Narrow the query, or page through it.")
 
     def answer(self) -> str:
         if not self._found:

@@ -6,6 +6,7 @@ from longturn.core.draft import Draft
 from longturn.core.state import Call
 from longturn.core.values import Content, encode
 
+STOPPED = {"cancelled": "the job was cancelled", "interrupted": "the user interrupted"}
 LOOP_WARNING = (
     "Your last turns repeat the same calls with the same results. Repeating them again will not"
     " help: try something different, or say what is in your way."
@@ -40,19 +41,24 @@ def fail(draft: Draft, call: Call, error: str, suggestion: str) -> None:
     complete(draft, call, content.error_content(error, suggestion), is_error=True)
 
 
-def declare_uncertain(draft: Draft, call: Call, cause: str) -> None:
-    draft.emit(ev.ToolUncertain(call_id=call.id, tool=call.tool, input=call.input, cause=cause))
+def declare_uncertain(draft: Draft, call: Call, cause: str, message: str) -> None:
+    draft.emit(
+        ev.ToolUncertain(
+            call_id=call.id, tool=call.tool, input=call.input, cause=cause, message=message
+        )
+    )
     fail(
         draft,
         call,
-        f"The outcome is unknown: the call may have taken effect. It started, but {cause}",
+        f"The outcome is unknown: the call may have taken effect. It started, but {message}",
         "Find out whether it took effect, or tell the user. Calling this tool again waits for a"
         " person's approval.",
     )
 
 
-def abort_all(draft: Draft, why: str, by: str | None) -> None:
+def abort_all(draft: Draft, cause: ev.StopCause, by: str | None) -> None:
     """Close every open call, telling the model which were not run and which may have been."""
+    why = STOPPED[cause]
     for call in list(draft.job.calls.values()):
         spec = draft.definition.tool(call.tool)
         may_be_running = spec is not None and call.stage == "queued" and spec.effect != "write"
@@ -61,7 +67,7 @@ def abort_all(draft: Draft, why: str, by: str | None) -> None:
                 ev.ApprovalDecided(call_id=call.id, tool=call.tool, decision="withdrawn", by=by)
             )
         if call.stage == "started":
-            declare_uncertain(draft, call, f"{why}.")
+            declare_uncertain(draft, call, cause, f"{why}.")
         elif call.stage == "delegated" or (may_be_running and spec and spec.effect != "read"):
             error = f"Stopped because {why}. It may have taken effect, in whole or in part."
             fail(draft, call, error, "Check what was done before you rely on it.")

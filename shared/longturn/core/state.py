@@ -99,6 +99,7 @@ class Context(Value, frozen=True, kw_only=True):
     cached: int = 0  # how many of them the last request sent, and so left in the API's cache
     media_count: int = 0
     media_bytes: int = 0
+    crowded: bool = False  # with media, already at the last reply
     fresh_media: bool = False  # some has not been through a successful request
     paused: bool = False  # the last reply must be continued before the user may speak
     postponed_until: int = 0  # tokens, after summaries failed

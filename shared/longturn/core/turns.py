@@ -1,5 +1,6 @@
 """The rules of a model turn: when one starts, and what its reply or its fault leads to."""
 
+import re
 from typing import Any
 
 from longturn.core import answers, calls, content, limits
@@ -11,7 +12,8 @@ from longturn.core.fold import CHARS_PER_TOKEN
 from longturn.core.inputs import Bill, ReplyReceived, StartTurn, Tree, TurnFaulted, TurnLost
 from longturn.core.state import Job
 
-CUT_NOTE = "[Cut to fit the context window.]"
+CUT_NOTE = "[Cut to fit the context window. `recall` has the rest.]"
+_MEDIA = re.compile(r"image|document|pdf|source|media", re.IGNORECASE)
 MEDIA_NOTE = "[Left out: the API could not read this image or document.]"
 RETRIED_STOPS = ("schema_enforcement_failed", "server_timeout")
 STORED_STOPS = ("end_turn", "stop_sequence", "tool_use", "pause_turn")
@@ -36,6 +38,8 @@ def start(draft: Draft, start: StartTurn) -> None:
         draft.emit(ev.JobCancelled())
     elif failure := over_budget(job, start.tree):
         draft.emit(ev.JobFailed(error=failure))
+    elif job.parent and job.budget_usd and job.cost_usd >= job.budget_usd:
+        draft.fail("subagent_budget_exceeded", f"It spent its own budget of ${job.budget_usd:g}.")
     elif job.turns_since_message >= job.max_turns:
         message = f"The agent reached max_turns, which is {job.max_turns}. Retry to give it more."
         draft.fail("max_turns", message)
@@ -59,12 +63,8 @@ def _needs_compaction(job: Job, compact_at: int) -> bool:
         return False
     if turn.summaries_failed >= limits.COMPACTION_ATTEMPTS:
         return False
-    crowded = max(
-        context.tokens / compact_at,
-        context.media_count / (limits.MEDIA_COUNT * 0.8),
-        context.media_bytes / (limits.MEDIA_BYTES * 0.8),
-    )
-    return turn.overflows > 0 or (crowded >= 1 and context.tokens >= context.postponed_until)
+    full = context.tokens >= compact_at or (context.crowded and context.fresh_media)
+    return turn.overflows > 0 or (full and context.tokens >= context.postponed_until)
 
 
 def _holds_lease(job: Job, attempts: int) -> bool:
@@ -132,13 +132,13 @@ def fault(draft: Draft, fault: TurnFaulted) -> None:
         _retry(draft, failure, bill, wait)
     elif fault.kind == "retry":
         _retry_counted(draft, failure, fault.text, bill, wait)
-    elif fault.kind == "overflow" and not job.turn.trimmed:
+    elif fault.kind == "overflow" and job.turns and not job.turn.trimmed:
         # The API refused this input, so changing its newest part breaks no signature.
         draft.emit(ev.ContextTrimmed(note=CUT_NOTE, chars=limits.TRIMMED_CHARS))
         _retry(draft, failure, bill)
     elif fault.kind == "mismatch" and not job.context.drop_mismatched_thinking:
         _retry(draft, failure, bill)
-    elif fault.kind == "invalid" and job.context.fresh_media:
+    elif fault.kind == "invalid" and job.context.fresh_media and _MEDIA.search(failure.message):
         draft.emit(ev.ContextTrimmed(note=MEDIA_NOTE))
         _retry(draft, failure, bill)
     elif job.turn.compacting:

@@ -35,11 +35,10 @@ def malformed(block: Block) -> str | None:
         return None if _bytes(block.get("data")) is not None else "a file needs base64 `data`"
     if kind not in ("image", "document"):
         return "`type` must be text, image, document or file"
-    fields = {"base64": "data", "text": "data", "url": "url"}
-    field = fields.get(str(source.get("type"))) if isinstance(source, dict) else None
-    if not (isinstance(source, dict) and field and isinstance(source.get(field), str)):
-        return "`source` must be of type base64 or text, with `data`, or url, with `url`"
-    return None
+    if not isinstance(source, dict) or source.get("type") not in ("base64", "text"):
+        # The API would fetch a URL at every turn, and refuse them all once it had expired.
+        return "`source` must be of type base64 or text: a URL may not last as long as the job"
+    return None if isinstance(source.get("data"), str) else "`source` needs `data`"
 
 
 async def fit(content: Content, *, show_files: bool = False) -> Content:
@@ -90,8 +89,6 @@ def _bytes(data: Any) -> bytes | None:
 
 
 def _fit_document(source: Block) -> Block:
-    if source["type"] == "url":
-        return {"type": "url", "url": source["url"]}
     data = source["data"].encode() if source["type"] == "text" else _bytes(source["data"])
     if not data or data.isspace():
         raise Unfit("it is empty, or not valid base64")
@@ -106,21 +103,25 @@ def _fit_document(source: Block) -> Block:
 
 
 def _fit_image(source: Block) -> Block:
-    if source["type"] == "url":
-        return {"type": "url", "url": source["url"]}
+    try:
+        media_type, data = _acceptable_image(_bytes(source["data"]) or b"")
+    except Unfit:
+        raise
+    except Exception:  # noqa: BLE001 - Pillow's decoders raise all kinds
+        raise Unfit("it is not a readable image") from None
+    return {"type": "base64", "media_type": media_type, "data": base64.b64encode(data).decode()}
+
+
+def _acceptable_image(data: bytes) -> tuple[str, bytes]:
     from PIL import Image, ImageOps
 
-    data = _bytes(source["data"]) or b""
-    try:
-        image = Image.open(io.BytesIO(data), formats=[*IMAGE_TYPES, "BMP", "TIFF"])
-        if image.width * image.height > DECODED_PIXELS:
-            raise Unfit(f"it has more than {DECODED_PIXELS:,} pixels")
-        image.load()
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise Unfit("it is not a readable image") from None
+    image = Image.open(io.BytesIO(data), formats=[*IMAGE_TYPES, "BMP", "TIFF"])
+    if image.width * image.height > DECODED_PIXELS:
+        raise Unfit(f"it has more than {DECODED_PIXELS:,} pixels")
+    image.load()
     media_type = IMAGE_TYPES.get(image.format or "")
     if media_type and max(image.size) <= limits.IMAGE_PIXELS and len(data) <= limits.IMAGE_BYTES:
-        return {"type": "base64", "media_type": media_type, "data": source["data"]}
+        return media_type, data
     upright = ImageOps.exif_transpose(image).convert("RGBA")
     upright.thumbnail((limits.IMAGE_PIXELS, limits.IMAGE_PIXELS))
     flat = Image.new("RGB", upright.size, "white")
@@ -129,5 +130,4 @@ def _fit_image(source: Block) -> Block:
         flat.save(small := io.BytesIO(), "JPEG", quality=quality)
         if small.tell() <= limits.IMAGE_BYTES:
             break
-    encoded = base64.b64encode(small.getvalue()).decode()
-    return {"type": "base64", "media_type": "image/jpeg", "data": encoded}
+    return "image/jpeg", small.getvalue()

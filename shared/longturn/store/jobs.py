@@ -88,6 +88,10 @@ class Jobs:
     async def waiting_under(self, roots: Sequence[str]) -> list[Job]:
         return await self._heads("WHERE root = ANY($1) AND status || '' = 'waiting'", roots)
 
+    async def spent_under(self, roots: Sequence[str]) -> dict[str, float]:
+        query = "SELECT root, sum(cost_usd) FROM longturn.jobs WHERE root = ANY($1) GROUP BY root"
+        return {row["root"]: row["sum"] for row in await self._database.fetch(query, roots)}
+
     async def family(self, root: str) -> Family:
         rows = await self._database.fetch(
             """

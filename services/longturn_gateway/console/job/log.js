@@ -84,8 +84,8 @@ export class Log {
     },
     "tool.retried": ({ cause, message }, call) =>
       this.#remark(call, `Retried (${cause}): ${message}`),
-    "tool.uncertain": ({ cause }, call) =>
-      this.#remark(call, `It may have taken effect. It started, but ${cause}`, {
+    "tool.uncertain": ({ message }, call) =>
+      this.#remark(call, `It may have taken effect. It started, but ${message}`, {
         state: "uncertain",
       }),
     "tool.late": ({ content, is_error }, call) => {
