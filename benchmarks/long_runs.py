@@ -24,7 +24,6 @@ WINDOW_TOKENS = 20_000
 COMPACT_AT_TOKENS = 12_000
 
 JOBS = 300
-SUBMITTED_AT_ONCE = 10  # the client shares its event loop with the simulator
 AMPLE = {"requests": 4_000, "input_tokens": 4_000_000, "output_tokens": 800_000}
 SCARCE = {"requests": 300, "input_tokens": 300_000, "output_tokens": 150_000}
 
@@ -136,10 +135,7 @@ async def bound_by(kind: str, client: AsyncClient, port: int) -> bool:
     work, limit = Workload(), SCARCE[kind]
     model = Simulator(work, limits=RateLimits(**AMPLE | {kind: limit}), record=False)
     async with serving(model, port):
-        submitted = []
-        for _ in range(JOBS // SUBMITTED_AT_ONCE):
-            batch = (client.submit(kind, work.task()) for _ in range(SUBMITTED_AT_ONCE))
-            submitted += await asyncio.gather(*batch)
+        submitted = await asyncio.gather(*(client.submit(kind, work.task()) for _ in range(JOBS)))
         jobs = [await client.wait(job.id) for job in submitted]
     used = {
         "requests": len(work.asked_at),

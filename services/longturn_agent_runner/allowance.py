@@ -28,7 +28,7 @@ from longturn_agent_runner.ledger import Amounts, Bucket, Kind, Ledger
 
 # Until a model has answered, its limits are unknown: a few turns go ahead, and the rest wait.
 SCOUTS = 3
-SCOUTING_SECONDS = 1.5
+SCOUTING_SECONDS = 5.0
 REST_SECONDS = 0.2  # after a turn did not fit, before the line is tried again
 IN_USE_SECONDS = 5.0
 
