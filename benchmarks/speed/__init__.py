@@ -1,0 +1,1 @@
+"""longturn beside a bare loop, DBOS and LangGraph, against one model stub."""

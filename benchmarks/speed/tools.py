@@ -1,0 +1,23 @@
+"""The tools of every contender."""
+
+import asyncio
+import os
+from pathlib import Path
+
+CHARGE_SECONDS = 5
+
+
+async def look(step: int) -> str:
+    """Return a kilobyte of random text."""
+    return os.urandom(512).hex()
+
+
+async def charge(step: int) -> str:
+    """Have a side effect, and then take long enough to be killed."""
+    with Path(os.environ["BENCHMARK_LEDGER"]).open("a") as ledger:
+        ledger.write("charged\n")
+    await asyncio.sleep(CHARGE_SECONDS)
+    return "Charged."
+
+
+TOOLS = {"look": look, "charge": charge}

@@ -1,0 +1,194 @@
+"""What is measured. Each workload yields rows of a figure's name and its value by contender."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median, quantiles
+
+import asyncpg
+import psutil
+
+from benchmarks.speed.contenders import Contender, Longturn, Measured
+from benchmarks.speed.load import Load
+from tests.support.waiting import until
+
+Rows = AsyncIterator[tuple[str, dict[str, float]]]
+Runs = dict[str, list[Measured]]
+
+ROUNDS = 3
+RESTING_JOBS = 100_000
+IDLE_SECONDS = 10
+
+
+async def taking_turns(field: Sequence[Contender], load: Load, rounds: int = ROUNDS) -> Runs:
+    runs: Runs = {contender.name: [] for contender in field}
+    for number in range(rounds):
+        for contender in field:
+            runs[contender.name].append(
+                await contender.measure(replace(load, name=f"{load.name}r{number}"))
+            )
+    return runs
+
+
+def step_ms(runs: list[Measured], after: int = 0) -> list[float]:
+    return [seconds * 1000 for run in runs for step, seconds in run.steps if step > after]
+
+
+def p99(values: list[float]) -> float:
+    return quantiles(values, n=100, method="inclusive")[-1]
+
+
+def cpu_ms(runs: list[Measured], load: Load, process: str | None = None) -> float:
+    used = [run.cpu[process] if process else sum(run.cpu.values()) for run in runs]
+    return median(used) * 1000 / load.turns
+
+
+async def throughput(ours: Longturn, peers: list[Contender]) -> Rows:
+    load = Load(jobs=200, at_once=50, steps=5)
+    runs = await taking_turns([ours, *peers], load)
+    yield "Turns a second", {n: load.turns / median(m.seconds for m in r) for n, r in runs.items()}
+    yield "CPU per turn, ms", {name: cpu_ms(r, load) for name, r in runs.items()}
+    for process in ours.pids:
+        yield f"- of that, {process}", {ours.name: cpu_ms(runs[ours.name], load, process)}
+
+
+async def step(ours: Longturn, peers: list[Contender]) -> Rows:
+    runs = await taking_turns([ours, *peers], Load(jobs=14, steps=5))
+    yield "Step, median ms", {name: median(step_ms(r)) for name, r in runs.items()}
+    yield "Step, p99 ms", {name: p99(step_ms(r)) for name, r in runs.items()}
+    writes = step_ms((await taking_turns([ours], Load(jobs=14, steps=5, tool="write")))[ours.name])
+    yield "Write step, median ms", {ours.name: median(writes)}
+    yield "Write step, p99 ms", {ours.name: p99(writes)}
+
+
+async def growth(ours: Longturn, peers: list[Contender]) -> Rows:
+    runs = await taking_turns([ours, *peers], Load(jobs=1, steps=200))
+    yield "Step 200, ms", {name: median(step_ms(r, after=185)) for name, r in runs.items()}
+    database = await asyncpg.connect(ours.servers.database_url)
+    for steps, field in ((200, [ours]), (2_000, [ours, *peers[:1]])):
+        size = "SELECT pg_total_relation_size('longturn.log')"
+        await database.execute("VACUUM FULL longturn.log")
+        before = await database.fetchval(size)
+        runs = await taking_turns(field, Load(jobs=1, steps=steps), rounds=1)
+        await database.execute("VACUUM FULL longturn.log")
+        stored = await database.fetchval(size) - before
+        yield (
+            f"Bytes stored for each 1,024 of results, {steps:,} steps",
+            {ours.name: stored / steps},
+        )
+    await database.close()
+    yield "Step 2,000, ms", {name: median(step_ms(r, after=1_950)) for name, r in runs.items()}
+
+
+async def pace(ours: Longturn, peers: list[Contender]) -> Rows:
+    load = Load(jobs=100, at_once=100, deltas=200)
+    runs = await taking_turns([ours, *peers[:1]], load)
+    yield "CPU per turn of 200 deltas, ms", {name: cpu_ms(r, load) for name, r in runs.items()}
+
+
+async def many(ours: Longturn, peers: list[Contender]) -> Rows:
+    ours.delays.clear()
+    runner, peak = psutil.Process(ours.pids["runner"]), 0
+    running = asyncio.create_task(ours.run(Load(jobs=1_000, at_once=1_000, deltas=200)))
+    while not (await asyncio.wait([running], timeout=0.25))[0]:
+        peak = max(peak, runner.memory_info().rss)
+    running.result()
+    lost = ours.deployment.of("runner")[0].logged(event="turn_retried")
+    yield "1,000 turns at once: turns retried", {ours.name: len(lost)}
+    yield "1,000 turns at once: runner's memory, MB", {ours.name: peak / 1e6}
+    yield "1,000 turns at once: delta to viewer, median ms", {ours.name: median(ours.delays) * 1000}
+    yield "1,000 turns at once: delta to viewer, p99 ms", {ours.name: p99(ours.delays) * 1000}
+
+
+async def rest(ours: Longturn, peers: list[Contender]) -> Rows:
+    """Against a second deployment that holds only one page of such jobs, taking turns."""
+    waiting = Load(jobs=60, at_once=10, steps=1, tool="ask")
+    async with Longturn("empty", ours.directory.with_name("empty"), ours.stub_url) as empty:
+        for deployment in (empty, ours):
+            await deployment.run(waiting)
+            await deployment.run(Load(jobs=100, at_once=20, steps=5))
+        await _multiply(ours, f"{waiting.name}_0")
+        runs = await taking_turns([ours, empty], Load(jobs=5, steps=5), rounds=10)
+        ratio = median(step_ms(runs[ours.name])) / median(step_ms(runs[empty.name]))
+        yield "At rest: step, against an empty database's", {ours.name: ratio}
+        for label, path in (("job list", "/v1/jobs?status=waiting"), ("inbox", "/v1/inbox")):
+            times = [[await _seconds(each, path) for each in (ours, empty)] for _ in range(200)]
+            full, bare = map(median, zip(*times, strict=True))
+            yield f"At rest: {label}, against an empty database's", {ours.name: full / bare}
+    before = sum(ours.cpu().values())
+    await asyncio.sleep(IDLE_SECONDS)
+    idle = (sum(ours.cpu().values()) - before) / IDLE_SECONDS
+    yield "At rest: idle CPU of all processes, % of a core", {ours.name: idle * 100}
+
+
+async def _multiply(ours: Longturn, job_id: str) -> None:
+    """Copy a job that waits for approval, until there are a million events."""
+    database = await asyncpg.connect(ours.servers.database_url)
+    copies = f"FROM generate_series(1, {RESTING_JOBS}) n, longturn"
+    await database.execute(
+        f"""
+        INSERT INTO longturn.jobs SELECT 'copy' || n, nonce, agent, root, status, seq, cost_usd,
+            has_holds, created_at - n * interval '1s', updated_at, waiting_since, approvals,
+            state_version, replace(convert_from(state, 'UTF8'), id, 'copy' || n)::bytea
+        {copies}.jobs WHERE id = '{job_id}';
+        INSERT INTO longturn.log SELECT at, seq + 5 * again, 'copy' || n, events
+        {copies}.log, generate_series(0, 1) again WHERE job = '{job_id}';
+        """
+    )
+    for statement in ("VACUUM ANALYZE", "CHECKPOINT"):
+        await database.execute(statement)
+    await database.close()
+
+
+async def _seconds(ours: Longturn, path: str) -> float:
+    began = time.perf_counter()
+    async with ours.http.get(ours.url + path) as reply:
+        await reply.read()
+    return time.perf_counter() - began
+
+
+async def start(ours: Longturn, peers: list[Contender]) -> Rows:
+    def seconds(*arguments: str) -> float:
+        began = time.perf_counter()
+        subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - began
+
+    program, baseline = str(Path(sys.executable).with_name("longturn")), "import asyncio"
+    ratios = [
+        seconds(program, "--help") / seconds(sys.executable, "-c", baseline) for _ in range(9)
+    ]
+    yield "`longturn --help`, against `import asyncio`", {ours.name: median(ratios)}
+    simulated = {k: v for k, v in os.environ.items() if not k.startswith("ANTHROPIC")}
+    began = time.perf_counter()
+    with subprocess.Popen(
+        [program, "demo", "--yes"], stdout=subprocess.PIPE, env=simulated
+    ) as demo:
+        lines = [(time.perf_counter() - began, line) for line in demo.stdout]
+    yield "The demo's first line, s", {ours.name: lines[0][0]}
+    yield (
+        "The demo's first call, s",
+        {ours.name: next(at for at, line in lines if b"lookup_order" in line)},
+    )
+
+
+async def crash(ours: Longturn, peers: list[Contender]) -> Rows:
+    ledger, repeated = Path(os.environ["BENCHMARK_LEDGER"]), {}
+    for contender in (ours, *peers[1:]):
+        load = Load(jobs=20, at_once=20, steps=1, tool="charge")
+        ledger.write_text("")
+        running = asyncio.create_task(contender.run(load))
+        await until(lambda jobs=load.jobs: ledger.read_text().count("\n") == jobs)
+        await asyncio.sleep(2)  # for LangGraph, which writes its checkpoints in the background
+        running.cancel()
+        await contender.crash_and_restart()
+        await contender.run(replace(load, resume=True))
+        repeated[contender.name] = ledger.read_text().count("\n") - load.jobs
+    yield "Side effects repeated, of 20 killed in mid-tool", repeated
+
+
+WORKLOADS = {w.__name__: w for w in (throughput, step, growth, pace, many, rest, start, crash)}
