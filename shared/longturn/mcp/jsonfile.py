@@ -1,0 +1,45 @@
+"""Reads a JSON file, and says what is wrong with one that cannot be read."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from longturn.core import limits
+from longturn.declare.agents import repeated
+from longturn.declare.errors import DefinitionError
+
+FILE_BYTES = limits.DEFINITION_BYTES
+
+
+def read_json(path: Path) -> object:
+    try:
+        with path.open("rb") as file:
+            data = file.read(FILE_BYTES + 1)
+        if len(data) <= FILE_BYTES:
+            return json.loads(data, object_pairs_hook=_object)
+        problem = f"it is larger than {FILE_BYTES // limits.MIB} MiB."
+    except OSError as error:
+        problem = f"{error.strerror} (looking from {Path.cwd()})."
+    except UnicodeDecodeError as error:
+        problem = f"byte {error.start:,} is not {error.encoding.upper()}. Save it as UTF-8."
+    except json.JSONDecodeError as error:
+        problem = _syntax(error) if error.doc.strip() else "it is empty."
+    except RecursionError:
+        problem = "it nests too deeply."
+    except ValueError as error:
+        problem = str(error)
+    raise DefinitionError(f"Cannot read {path}: {problem}")
+
+
+def _syntax(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 3]  # No more, since the file may hold secrets.
+    return (
+        f"line {error.lineno}, column {error.colno}, at {found!r}: {error.msg}. JSON needs straight"
+        " double quotes and doubled backslashes, and allows no comments or trailing commas."
+    )
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if name := repeated(name for name, _ in pairs):
+        raise DefinitionError(f"the key {name!r} is there twice. Remove or rename one.")
+    return dict(pairs)

@@ -1,0 +1,214 @@
+"""Declares an MCP server, and picks tools from it."""
+
+import asyncio
+import importlib.util
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from longturn.declare import checks
+from longturn.declare.errors import DefinitionError, declaring
+from longturn.declare.tools import Tool
+from longturn.mcp import snapshot as snapshots
+from longturn.mcp.adapt import fit_name
+from longturn.mcp.address import Address, Endpoint, Program, Unreachable
+from longturn.mcp.tool import Listed, MCPOptions, MCPTool
+
+if TYPE_CHECKING:
+    from longturn.mcp.connection import Link
+
+log = logging.getLogger(__name__)
+
+Text = str | os.PathLike[str]
+
+DEFAULT_START_SECONDS = 60
+
+
+class MCPServer:
+    """An MCP server: a `command` that speaks stdio, or the `url` of streamable HTTP.
+
+    `${VAR}` and `${VAR:-default}` in any value are expanded when a connection is made.
+
+    Args:
+        name: What errors and logs call it.
+        command: The program to run, without its arguments.
+        args: The program's arguments.
+        env: Its environment, besides HOME, LOGNAME, PATH, SHELL, TERM and USER.
+        cwd: Its working directory.
+        url: The endpoint.
+        headers: Sent with every request to `url`.
+        start_timeout: Seconds that it has to start and list its tools.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        command: Text | None = None,
+        args: Sequence[Text] = (),
+        env: Mapping[str, Text] | None = None,
+        cwd: Text | None = None,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        start_timeout: float = DEFAULT_START_SECONDS,
+    ) -> None:
+        with declaring(f"MCP server {name}"):
+            self.name = checks.text("name", name)
+            self._address: Address
+            if command and not (url or headers):
+                self._address = _program(command, args, env, cwd)
+            elif url and not (command or args or env or cwd):
+                self._address = Endpoint(_text("url", url), _texts("headers", headers))
+            else:
+                raise DefinitionError(
+                    "give it either a `command` (with `args`, `env` and `cwd`) or a `url` (with"
+                    " `headers`)."
+                )
+            seconds = checks.seconds("start_timeout", start_timeout)
+        self._start_timeout = seconds or DEFAULT_START_SECONDS
+        self._fetched: list[dict[str, Any]] | None = None
+        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
+
+    def __repr__(self) -> str:
+        return f"<MCP server {self.name}>"
+
+    def tools(
+        self,
+        only: str | Sequence[str] | None = None,
+        *,
+        trusted: bool = False,
+        prefix: str = "",
+        overrides: Mapping[str, MCPOptions] | None = None,
+        snapshot: Text | None = None,
+        **options: Unpack[MCPOptions],
+    ) -> list[Tool]:
+        """The server's tools, in order of name. Each is a write that needs approval, by default.
+
+        Args:
+            only: The tools to take, by the server's names for them. All by default.
+            trusted: Believe the server when it says that a tool only reads, or is idempotent.
+            prefix: Put before each name, to tell two servers' tools apart.
+            overrides: Options for single tools, by the server's names. They win over `options`.
+            snapshot: A file that keeps the list of tools, written if it does not exist. With it,
+                only a process that runs one of the tools needs the server.
+            **options: The keywords of `tool`, for all of them. Also `atomic`: whether an error
+                that a write reports means that it changed nothing.
+        """
+        with declaring(f"MCP server {self.name}"):
+            checks.flag("trusted", trusted)
+            checks.text("prefix", prefix)
+            overrides = _checked_overrides(overrides or {})
+            if importlib.util.find_spec("mcp") is None:
+                raise DefinitionError(
+                    "it needs the `mcp` package. Install longturn with its `mcp` extra, or run"
+                    " `pip install 'mcp>=2.4,<3'`."
+                )
+            entries = {entry["name"]: entry for entry in self._listing(snapshot)}
+            wanted = set(entries if only is None else checks.texts("only", only))
+            _check_known("only", wanted, entries)
+            _check_known("overrides", overrides, wanted)
+            taken = {prefix + name for name in entries}
+            tools: list[Tool] = []
+            for listed in filter(None, (self._usable(entries[name]) for name in sorted(wanted))):
+                own: MCPOptions = {"effect": listed.hinted_effect if trusted else "write"}
+                own.update(options)
+                own.update(overrides.get(listed.name, {}))
+                own["name"] = own.get("name") or self._name(prefix + listed.name, taken)
+                tools.append(MCPTool(self._link, listed, own))
+            return tools
+
+    def _listing(self, snapshot: Text | None) -> list[dict[str, Any]]:
+        path = None if snapshot is None else Path(_text("snapshot", snapshot))
+        if path and path.exists():
+            return snapshots.load(path)
+        if self._fetched is None:
+            self._fetched = self._fetch()
+        if path:
+            snapshots.save(path, self._fetched)
+        return self._fetched
+
+    def _fetch(self) -> list[dict[str, Any]]:
+        from longturn.mcp.connection import fetch_listing
+
+        # In a thread, because the app may be imported under a running event loop.
+        thread = ThreadPoolExecutor(1)
+        try:
+            fetching = fetch_listing(self._address, self._start_timeout)
+            return thread.submit(asyncio.run, fetching).result()
+        except Unreachable as why:
+            # To go on would register the agent without these tools, for every new job.
+            raise DefinitionError(
+                f"its tools could not be listed: {why}. To start without the server in future,"
+                " give `tools` a `snapshot`."
+            ) from None
+        finally:
+            thread.shutdown(wait=False)
+
+    def _usable(self, entry: dict[str, Any]) -> Listed | None:
+        about = {"server": self.name, "tool": entry["name"]}
+        try:
+            listed = Listed(entry)
+        except DefinitionError as why:
+            log.warning("mcp_tool_left_out", extra=about | {"reason": str(why)})
+            return None
+        if listed.shown_schema != listed.schema | {"type": "object"}:
+            log.warning("mcp_schema_flattened", extra=about)
+        return listed
+
+    def _name(self, name: str, taken: set[str]) -> str:
+        fitted = fit_name(name, taken)
+        if fitted != name:
+            log.warning("mcp_tool_renamed", extra={"server": self.name, "tool": name, "to": fitted})
+        taken.add(fitted)
+        return fitted
+
+    def _link(self) -> "Link":
+        """Each executor has one loop for its async tools, and the server lasts as long as that."""
+        from longturn.mcp.connection import Link
+
+        for ended in [loop for loop in list(self._links) if loop.is_closed()]:
+            self._links.pop(ended, None)
+        loop = asyncio.get_running_loop()
+        if loop not in self._links:
+            self._links[loop] = Link(self.name, self._address, self._start_timeout)
+        return self._links[loop]
+
+
+def _program(command: object, args: object, env: object, cwd: object) -> Program:
+    return Program(
+        _text("command", command),
+        tuple(_text("args", arg) for arg in checks.listed("args", args)),
+        _texts("env", env),
+        None if cwd is None else _text("cwd", cwd),
+    )
+
+
+def _text(keyword: str, value: object) -> str:
+    """Unlike other checks, this one does not quote the value, which may be a secret."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str):
+        raise DefinitionError(f"`{keyword}` takes strings, not {type(text).__name__}.")
+    return text
+
+
+def _texts(keyword: str, values: object) -> dict[str, str]:
+    if not isinstance(values, Mapping | None):
+        raise DefinitionError(f"`{keyword}` must map names to strings.")
+    return {_text(keyword, k): _text(f"{keyword}.{k}", v) for k, v in (values or {}).items()}
+
+
+def _checked_overrides(given: Mapping[str, MCPOptions]) -> Mapping[str, MCPOptions]:
+    if not (isinstance(given, Mapping) and all(isinstance(v, Mapping) for v in given.values())):
+        raise checks.wrong("overrides", given, 'a dict such as {"search": {"effect": "read"}}')
+    return given
+
+
+def _check_known(keyword: str, names: Iterable[str], known: Iterable[str]) -> None:
+    if unknown := sorted(set(names) - set(known)):
+        raise DefinitionError(
+            f"`{keyword}` names {unknown[0]!r}, which is not among the tools:"
+            f" {', '.join(sorted(known)) or '(none)'}."
+        )

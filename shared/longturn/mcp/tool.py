@@ -1,0 +1,75 @@
+"""One tool of an MCP server, and the policy that it gets."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from longturn.core.definition import Effect
+from longturn.core.schemas import violation
+from longturn.declare import checks
+from longturn.declare.context import ToolContext
+from longturn.declare.errors import InvalidArguments, declaring
+from longturn.declare.schemas import checked_schema
+from longturn.declare.tools import Options, Tool
+from longturn.mcp.adapt import fit_schema
+
+if TYPE_CHECKING:
+    from longturn.mcp.connection import Link
+
+DEFAULT_TIMEOUT_SECONDS = 600
+
+
+class MCPOptions(Options, total=False):
+    """The keywords of `tool`, and whether an error from the tool means that it changed nothing."""
+
+    atomic: bool
+
+
+class Listed:
+    """A tool as its server describes it. Raises DefinitionError if no agent could be given it."""
+
+    def __init__(self, entry: dict[str, Any]) -> None:
+        self.name: str = entry["name"]
+        self.schema = checked_schema(entry.get("inputSchema") or {}, "its arguments")
+        self.shown_schema = checked_schema(fit_schema(self.schema), "its arguments")
+        texts = (entry.get("description"), entry.get("title"))
+        self.description = next((text for text in texts if text and isinstance(text, str)), "")
+        self.hinted_effect = _hinted_effect(entry.get("annotations"))
+
+
+class MCPTool(Tool):
+    is_async = True
+
+    def __init__(self, link: Callable[[], "Link"], listed: Listed, options: MCPOptions) -> None:
+        given: dict[str, Any] = {
+            "description": listed.description,
+            "timeout": DEFAULT_TIMEOUT_SECONDS,
+            **options,
+        }
+        with declaring(f"Tool {given['name']}"):
+            atomic = checks.flag("atomic", given.pop("atomic", False))
+        super().__init__(listed.shown_schema, **given)
+        self._link = link
+        self._listed = listed
+        self._writes = self._spec.effect == "write"
+        self._atomic = atomic or not self._writes
+
+    def validate(self, raw: dict[str, Any]) -> dict[str, Any]:
+        """By the server's own schema, of which the model may have been shown a looser form."""
+        if problem := violation(raw, self._listed.schema):
+            raise InvalidArguments(problem)
+        return raw
+
+    async def invoke(self, validated: dict[str, Any], ctx: ToolContext) -> object:
+        from longturn.mcp.calls import Call
+
+        call = Call(self._link(), self._listed.name, validated, ctx, atomic=self._atomic)
+        return await call.make(checked=self._writes)
+
+
+def _hinted_effect(annotations: object) -> Effect:
+    match annotations:
+        case {"readOnlyHint": True}:
+            return "read"
+        case {"idempotentHint": True}:
+            return "idempotent"
+    return "write"
