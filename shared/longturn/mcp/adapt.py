@@ -11,6 +11,7 @@ from longturn.declare.errors import DefinitionError
 NAME_CHARS = 64
 _DIGEST_CHARS = 8
 _UNIONS = ("allOf", "anyOf", "oneOf")
+_KEPT = ("$defs", "definitions", "description")
 
 Schema = dict[str, Any]
 
@@ -36,7 +37,7 @@ def fit_schema(schema: Schema) -> Schema:
         properties, required = _members(schema, schema)
     except RecursionError:
         raise DefinitionError("the schema of its arguments is a union of itself.") from None
-    flat = {key: schema[key] for key in ("$defs", "definitions", "description") if key in schema}
+    flat: Schema = {key: schema[key] for key in _KEPT if key in schema}
     if rules:
         rule = f"The arguments must also match this schema: {encode(rules).decode()}"
         flat["description"] = f"{flat.get('description', '')} {rule}".lstrip()
