@@ -11,6 +11,7 @@ import threading
 import pytest
 
 from longturn import ToolContext, ToolError
+from longturn.sandbox import Sandbox
 from longturn.sandbox.walls import ENVIRONMENT
 from tests.sandbox.kit import Kit, running
 from tests.support.deployment import ROOT
@@ -47,6 +48,11 @@ def secret(home):
 @pytest.fixture
 def marker():
     return f"sleeper-{secrets.token_hex(8)}"
+
+
+def test_the_trial_passes_here_and_leaves_nothing_behind(home):
+    Sandbox(home / "workspaces", timeout=0.01).check()
+    assert os.listdir(home / "workspaces") == []
 
 
 @pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import sys
+from dataclasses import replace
 
 from longturn.sandbox import command
 from longturn.sandbox.syscalls import MACHINES
@@ -13,6 +14,7 @@ from longturn.service import ids
 
 # Before this, the limit on processes counted all of a user's, and not those of one sandbox.
 LEAST_KERNEL = (5, 14)
+TRIAL_SECONDS = 60
 # It lasts long enough to be measured.
 _TRIAL = ("bash", "-c", f"python3 -V && touch trial && sleep {2 * command.LOOK_SECONDS}")
 
@@ -25,7 +27,7 @@ def obstacle(walls: Walls, workspaces: Workspaces) -> str | None:
             f"this is {platform.system()} {platform.release()} on {platform.machine()}. Serve its"
             f" pool from Linux 5.14 or newer, on {' or '.join(MACHINES)}."
         )
-    for shown in (*SYSTEM, *walls.read_only):
+    for shown in (*SYSTEM, *map(str, walls.read_only)):
         if workspaces.directory.resolve().is_relative_to(os.path.realpath(shown)):
             return f"every job could read the others' files in {shown}. Choose another directory."
     try:
@@ -48,7 +50,7 @@ def _try(walls: Walls, workspaces: Workspaces) -> str | None:
     try:
         with workspaces.use(f"trial-{ids.token()}", give_up=lambda: True) as path:
             try:
-                ran = command.run(walls, path, _TRIAL)
+                ran = command.run(replace(walls, seconds=TRIAL_SECONDS), path, _TRIAL)
             finally:
                 workspaces.remove(path)
     except (OSError, command.NotStarted) as error:
