@@ -7,10 +7,21 @@ import pytest
 
 from longturn import Agent, DefinitionError, tool
 from longturn.service.errors import Misconfigured
+from longturn_cli.embedded import Nats
 from longturn_simulator import Call, Reply
 from longturn_tool_executor.service import catalogue
 from tests.protocol.conftest import EXAMPLE
 from tests.protocol.tools import POOL, declare, local, reverse
+
+
+@pytest.fixture
+def nats_url(tmp_path, monkeypatch):
+    """A server whose user `node` has only the rights of that pool."""
+    for user in ("services", "payments", "app"):
+        monkeypatch.setenv(f"{user.upper()}_PASSWORD", "password")
+    config = (EXAMPLE.parent / "nats-permissions.conf").read_text().replace("payments", "node")
+    with Nats(tmp_path / "nats", config=config) as server:
+        yield server.url.replace("//", "//services:password@")
 
 
 def test_a_remote_tool_is_declared_and_not_served():
@@ -39,12 +50,16 @@ def test_a_remote_tool_that_could_not_work_is_a_mistake(options, problem):
         tool(reverse, remote=True, **options)
 
 
-async def test_the_example_runs_and_exits_cleanly_when_told_to(stack, start_node, tmp_path):
+async def test_the_example_works_with_only_its_pools_rights(stack, start_node, nats_url, tmp_path):
     script = [
         Reply(Call("format_price", {"amount": 1234.5, "currency": "USD", "locale": "en-US"})),
         Reply(Call("add_to_price_list", {"line": "Tea: $1,234.50"})),
     ]
-    executor = start_node(EXAMPLE / "main.js", PRICE_LIST=str(tmp_path / "list"))
+    executor = start_node(
+        EXAMPLE / "main.js",
+        PRICE_LIST=str(tmp_path / "list"),
+        LONGTURN_NATS_URL=nats_url.replace("services", "node"),
+    )
     await stack.start(runpy.run_path(str(EXAMPLE / "agent.py"))["prices"], script, lease_seconds=4)
 
     job = await stack.run("prices", status="waiting")
