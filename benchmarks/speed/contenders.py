@@ -17,6 +17,7 @@ from benchmarks.speed.load import Load
 from longturn_cli.embedded import Postgres, Servers
 from tests.support.deployment import Deployment
 
+APP = "benchmarks.speed.with_longturn"
 PEERS = {
     "bare loop": ("with_nothing",),
     "DBOS": ("with_dbos",),
@@ -145,8 +146,7 @@ class Longturn(Contender):
         await self.enter_async_context(self.deployment)
         for role in ("gateway", "runner", "notifier"):
             await self.deployment.add(role, ready=False)
-        app = "benchmarks.speed.with_longturn"
-        await self.deployment.add("executor", app, "--concurrency", "64", ready=False)
+        await self.deployment.add("executor", APP, "--pool=bench", "--concurrency=64", ready=False)
         await self.deployment.ready()
         self.url = self.deployment.of("gateway")[0].url
         self.pids = {service.role: service.pid for service in self.deployment.services}
@@ -155,7 +155,11 @@ class Longturn(Contender):
 
     async def run(self, load: Load) -> None:
         async def one(job_id: str, task: str, resume: bool) -> None:
-            body = {"agent": "bench", "id": job_id, "input": task}
+            body = {
+                "agent": "scaled" if load.tool == "dawdle" else "bench",
+                "id": job_id,
+                "input": task,
+            }
             async with self.http.post(f"{self.url}/v1/jobs", json=body) as reply:
                 await reply.read()
             if load.deltas and job_id.endswith("0"):

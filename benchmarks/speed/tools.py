@@ -12,6 +12,12 @@ async def look(step: int) -> str:
     return os.urandom(512).hex()
 
 
+async def dawdle(step: int) -> str:
+    """Keep a slot busy for a quarter of a second."""
+    await asyncio.sleep(0.25)
+    return "Done."
+
+
 async def charge(step: int) -> str:
     """Have a side effect, and then take long enough to be killed."""
     with Path(os.environ["BENCHMARK_LEDGER"]).open("a") as ledger:

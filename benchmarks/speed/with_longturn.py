@@ -1,6 +1,6 @@
 """The agent that longturn's executor serves."""
 
-from benchmarks.speed.tools import charge, look
+from benchmarks.speed.tools import charge, dawdle, look
 from longturn import Agent, tool
 
 bench = Agent(
@@ -14,3 +14,4 @@ bench = Agent(
         tool(approval=False)(charge),
     ],
 )
+scaled = Agent(name="scaled", instructions="Help.", tools=[tool(effect="read")(dawdle)])

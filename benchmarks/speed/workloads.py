@@ -13,7 +13,7 @@ from statistics import median, quantiles
 import asyncpg
 import psutil
 
-from benchmarks.speed.contenders import Contender, Longturn, Measured
+from benchmarks.speed.contenders import APP, Contender, Longturn, Measured
 from benchmarks.speed.load import Load
 from tests.support.waiting import until
 
@@ -105,6 +105,21 @@ async def many(ours: Longturn, peers: list[Contender]) -> Rows:
     yield "1,000 turns at once: delta to viewer, p99 ms", {ours.name: p99(ours.delays) * 1000}
 
 
+async def pools(ours: Longturn, peers: list[Contender]) -> Rows:
+    seconds, executors = [], []
+    for count in (1, 4):
+        while len(executors) < count:
+            options = ("--pool=scaled", "--concurrency=2")
+            executors.append(await ours.deployment.add("executor", APP, *options))
+        seconds.append((await ours.measure(Load(160, at_once=160, steps=1, tool="dawdle"))).seconds)
+    for executor in executors:
+        await executor.kill()
+    yield (
+        "A tool-bound load: four executors' speed against one's",
+        {ours.name: seconds[0] / seconds[1]},
+    )
+
+
 async def rest(ours: Longturn, peers: list[Contender]) -> Rows:
     """Against a second deployment that holds only one page of such jobs, taking turns."""
     waiting = Load(jobs=60, at_once=10, steps=1, tool="ask")
@@ -191,4 +206,6 @@ async def crash(ours: Longturn, peers: list[Contender]) -> Rows:
     yield "Side effects repeated, of 20 killed in mid-tool", repeated
 
 
-WORKLOADS = {w.__name__: w for w in (throughput, step, growth, pace, many, rest, start, crash)}
+WORKLOADS = {
+    w.__name__: w for w in (throughput, step, growth, pace, many, pools, rest, start, crash)
+}
