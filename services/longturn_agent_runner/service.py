@@ -74,6 +74,7 @@ async def run(
         duties.every(settings.beat_seconds, turns.beat)
         duties.every(settings.beat_seconds, turns.live.pulse_all)
         duties.every(settings.beat_seconds, turns.gates.refresh)
+        duties.every(2 * settings.beat_seconds, backend.topology.free_stranded_calls)
         duties.every(TICK_SECONDS, turns.take, turns.line_moved)
         duties.every(TICK_SECONDS, sweeper.listen)
         duties.every(TICK_SECONDS, sweeper.sweep, sweeper.alarm)

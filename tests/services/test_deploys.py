@@ -182,3 +182,26 @@ async def test_a_state_of_another_version_is_folded_from_the_log_again(stack, da
     await stack.decide(job)
     await stack.at_rest(job["id"])
     assert ledger == [1]
+
+
+async def test_a_call_that_nats_holds_but_will_not_deliver_is_freed(stack):
+    declared = agent(add, charging(approval=False, pool="payments")[0])
+    stack.settings["lease_seconds"] = 3
+    stack.model.script = [CHARGE]
+    await stack.add_gateway()
+    await stack.add_runner()
+    await stack.add_executor(declared, pools=["agent"])
+    streams, stream = (await stack.nats()).jetstream(), subjects.TOOLS_STREAM
+    # Past `max_deliver` a message stays stored and is never delivered, as after a crash of 2.9.
+    await streams.delete_consumer(stream, "payments")
+    once = {"max_deliver": 1, "ack_wait": 0.1, "filter_subject": subjects.call("payments", ">")}
+    await streams.add_consumer(stream, durable_name="payments", **once)
+    job_id = await stack.submit()
+    thief = await streams.pull_subscribe_bind("payments", stream)
+    await thief.fetch(1, timeout=60)
+    await thief.unsubscribe()
+
+    await stack.add_executor(declared, pools=["payments"])
+
+    await stack.at_rest(job_id)
+    assert stack.results[0].text == "Charged 1."

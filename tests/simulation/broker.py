@@ -162,6 +162,9 @@ class Broker:
             return NOT_FOUND
         if (kind, verb) == ("CONSUMER", "NAMES"):
             return {"consumers": list(stream.consumers)}
+        if (kind, verb) == ("CONSUMER", "INFO"):
+            # This broker never loses track of a message, so all that it holds is counted.
+            return {"num_pending": len(stream.queue), "num_ack_pending": 0}
         if (kind, verb) == ("CONSUMER", "CREATE"):
             stream.consumers.setdefault(names[1], Consumer(self, stream, body["config"]))
         elif (kind, verb) == ("STREAM", "PURGE"):
@@ -169,7 +172,11 @@ class Broker:
             stream.queue = {n: q for n, q in stream.queue.items() if not gone(q.message.subject)}
         elif kind != "STREAM" or verb not in ("CREATE", "INFO", "UPDATE"):
             raise NotImplementedError(operation)
-        return {"config": stream.config, "created": stream.created}
+        return {
+            "config": stream.config,
+            "created": stream.created,
+            "state": {"messages": len(stream.queue)},
+        }
 
     def _jetstream(self, message):
         tokens = message.subject.split(".")

@@ -1,5 +1,6 @@
 """The streams and consumers. Any of them can vanish, and is made again from this description."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,9 +10,12 @@ from longturn.bus.queue import NANO
 from longturn.service.errors import Unavailable
 from longturn.service.settings import Settings
 
+log = logging.getLogger(__name__)
+
 DAY = 86_400 * NANO
 NOT_FOUND = 404
 REJECTIONS_KEPT = 100_000
+LONGEST_QUEUE_LISTED = 2_000
 
 
 class Topology:
@@ -19,6 +23,7 @@ class Topology:
         self._bus = bus
         self._settings = settings
         self._pools: set[str] = set()
+        self._queued: dict[str, set[str]] = {}  # by pool: its subjects at the last look
         self.tools_created: str | None = None  # changes when the queue of calls has been lost
 
     async def ensure(self, pools: Iterable[str] = (), *, update: bool = False) -> None:
@@ -38,6 +43,29 @@ class Topology:
         self._pools.update(pools)
         queues = {pool: subjects.call(pool, ">") for pool in sorted(self._pools)}
         await self._consumers(subjects.TOOLS_STREAM, queues, update)
+
+    async def free_stranded_calls(self) -> None:
+        """Remake any consumer that has lost track of calls which its stream still holds.
+
+        NATS 2.9 does that after a crash. Sending such a call again changes nothing, as it counts
+        as queued; but a new consumer starts from the first message. Claims stop any repeats.
+        """
+        stream = subjects.TOOLS_STREAM
+        seen, self._queued = self._queued, {}
+        whole = await self._ask(f"STREAM.INFO.{stream}")
+        for pool in sorted(self._pools) if whole and whole["state"]["messages"] else ():
+            consumer = await self._ask(f"CONSUMER.INFO.{stream}.{pool}")
+            if consumer is None or consumer["num_pending"] > LONGEST_QUEUE_LISTED:
+                continue
+            listing = {"subjects_filter": subjects.call(pool, ">")}
+            found = await self._ask(f"STREAM.INFO.{stream}", listing) or whole
+            self._queued[pool] = set(found["state"].get("subjects") or ())
+            # What was stored both before and after the consumer's count must be in that count.
+            lasting = len(self._queued[pool] & seen.get(pool, set()))
+            if lasting > consumer["num_pending"] + consumer["num_ack_pending"]:
+                log.warning("stranded_calls_freed", extra={"pool": pool})
+                await self._ask(f"CONSUMER.DELETE.{stream}.{pool}")
+                await self.ensure()
 
     async def purge(self, stream: str, subject: str) -> None:
         await self._ask(f"STREAM.PURGE.{stream}", {"filter": subject})
