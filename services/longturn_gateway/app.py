@@ -55,7 +55,7 @@ async def _as_problem(request: web.Request, handler: Handler) -> web.StreamRespo
         return Refused(413, "too_large", detail).response()
     except web.HTTPClientError as error:
         detail = f"{error.reason}: {request.method} {request.path[:200]}"
-        response = Refused(error.status, "no_such_route", detail).response()
+        response = Refused(error.status, "route_not_found", detail).response()
         if allowed := error.headers.get("Allow"):
             response.headers["Allow"] = allowed
         return response

@@ -87,7 +87,7 @@ async def retry_job(asked: Asked, body: bodies.Retry) -> views.Job:
     job = await gateway.engine.load(asked.job_id)
     if job.parent:
         detail = f"A subagent is not retried by itself. Address the job it worked for: {job.root}."
-        raise Refused(409, "subagent_ended", detail)
+        raise Refused(409, "not_root", detail)
     definition, budgeted = await gateway.engine.definition(job), body.budget_usd or job.budget_usd
     await gateway.submitter.require_prices(definition, body.model or job.model, bool(budgeted))
     return await _apply(asked, inputs.Retry(**body.model_dump(), by=asked.by))
@@ -98,7 +98,7 @@ async def delete_job(asked: Asked) -> web.Response:
     """Remove an ended job and its subagents, from Postgres and from the bus."""
     job = await asked.gateway.engine.load(asked.job_id)
     if job.parent:
-        raise Refused(409, "subagent", f"A subagent is deleted with its root job, {job.root}.")
+        raise Refused(409, "not_root", f"A subagent is deleted with its root job, {job.root}.")
     if not await deletion.delete(asked.gateway.backend, job.id):
         raise Refused(409, "job_not_ended", "The job or a subagent has not ended. Cancel it first.")
     return web.Response(status=204)

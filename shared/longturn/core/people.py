@@ -56,7 +56,7 @@ def retry(draft: Draft, retry: Retry) -> Refusal | None:
 
 def _ask_the_root(job: Job) -> Refusal:
     message = f"This subagent has ended. Address the job that it worked for: {job.root}."
-    return Refusal("conflict", "subagent_ended", message)
+    return Refusal("conflict", "not_root", message)
 
 
 def _clear_the_way(draft: Draft, ended: Job) -> None:
