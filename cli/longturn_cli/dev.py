@@ -70,7 +70,11 @@ def _welcome(
     stack: "Stack", app_names: list[str], data_dir: Path, prometheus: Prometheus | None
 ) -> Iterator[str]:
     url, program, is_demo = stack.urls["gateway"], _program(), app_names == [local.DEMO_APP]
+    # A URL that the user gave may hold a password, so it is named and not shown.
+    nats = f'"${local.NATS}"' if os.environ.get(local.NATS) else None
+    nats = nats or stack.settings.nats_url.get_secret_value()
     yield f"\n  Console   {url}"
+    yield f"  NATS      {nats}  (publish jobs to longturn.jobs.submit)"
     if prometheus:
         yield f"  Metrics   {prometheus.url}"
     yield f"  Agents    {', '.join(agent.name for agent in stack.agents)}"
@@ -86,13 +90,11 @@ def _welcome(
     headers = "-H 'Content-Type: application/json'"
     if not stack.gateway_settings.open:
         headers += ' -H "Authorization: Bearer $LONGTURN_TOKEN"'
-    # A URL that the user gave may hold a password, so it is named and not shown.
-    nats = f'"${local.NATS}"' if os.environ.get(local.NATS) else None
-    nats = nats or stack.settings.nats_url.get_secret_value()
     yield "\nStart a job from another terminal, in any of these ways:"
     yield f"  {where}{program} run {agent} {shlex.quote(text)}"
     yield f"  curl {shlex.quote(f'{url}/v1/jobs')} {headers} -d {body}"
-    yield f"  nats --server {nats} pub longturn.jobs.submit {body}"
+    if shutil.which("nats"):  # It does not come with nats-server.
+        yield f"  nats --server {nats} pub longturn.jobs.submit {body}"
 
     store = f" LONGTURN_DEMO_STORE={shlex.quote(os.environ['LONGTURN_DEMO_STORE'])}"
     apps = shlex.join(os.path.abspath(app) if os.path.isfile(app) else app for app in app_names)

@@ -29,11 +29,13 @@ def plan() -> str:
     """Which servers and which model will be used."""
     postgres = f"the Postgres at {DATABASE}" if os.environ.get(DATABASE) else "a private Postgres"
     nats = f"the NATS at {NATS}" if os.environ.get(NATS) else "a private NATS"
-    model = (
-        "The model is simulated. Set ANTHROPIC_API_KEY to use Claude."
-        if is_simulated()
-        else "The model is Claude, since ANTHROPIC_API_KEY is set. Its calls are billed."
-    )
+    if is_simulated():
+        model = "The model is simulated. Set ANTHROPIC_API_KEY to use Claude."
+    elif os.environ.get("ANTHROPIC_BASE_URL"):
+        model = "The model is the one at ANTHROPIC_BASE_URL, since ANTHROPIC_API_KEY is set."
+        model += " Its calls may be billed."
+    else:
+        model = "The model is Claude, since ANTHROPIC_API_KEY is set. Its calls are billed."
     return f"Starting longturn on {postgres} and {nats}.\n{model}"
 
 
