@@ -117,3 +117,18 @@ async def test_the_theme_follows_the_system_until_it_is_switched(page, stack):
     await page.reload()
 
     await expect(page.locator("body")).to_have_css("background-color", "rgb(248, 249, 251)")
+
+
+async def test_commas_separate_targets_but_not_the_parts_of_a_url(page, stack):
+    await stack.start(agent())
+    first, second = f"{stack.url}/a", f"{stack.url}/b?to=1,2"
+    await page.goto(f"{stack.url}/#/new")
+    await page.get_by_label("Task").fill("Go.")
+    await page.get_by_text("More options").click()
+    await page.get_by_label("Notify").fill(f"{first}, mail,ops,{second} chat,")
+
+    async with page.expect_request(lambda request: request.method == "POST") as sent:
+        await button(page, "Start job").click()
+
+    targets = (await sent.value).post_data_json["notify"]
+    assert targets == [first, "mail", "ops", second, "chat"]

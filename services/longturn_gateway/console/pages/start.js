@@ -85,19 +85,30 @@ function moreOptions() {
     field("Effort", effort),
     field("Budget in dollars", budget),
     field("Turn limit", turns),
-    field("Seconds between check-ins", checkIn),
+    field("Check-in seconds", checkIn),
     field("Job id", id),
-    field("Notify", notify, "Separate several with spaces."),
   ];
-  const fields = h("div.unfolded", h("div.columns", columns), field("Metadata", metadata));
+  const fields = h(
+    "div.unfolded",
+    h("div.columns", columns),
+    field("Notify", notify, "Separate several with spaces or commas."),
+    field("Metadata", metadata),
+  );
   const read = () => ({
     effort: effort.value || undefined,
     budget_usd: numberIn(budget),
     max_turns: numberIn(turns),
     check_in_seconds: numberIn(checkIn),
     id: id.value.trim() || undefined,
-    notify: notify.value.match(/\S+/g) ?? undefined,
+    notify: targetsIn(notify.value),
     metadata: metadata.value.trim() ? parseObject(metadata.value, "Metadata") : undefined,
   });
   return { node: h("details.options", h("summary", "More options"), fields), read };
+}
+
+/** A URL may hold commas, so one separates only beside a space, before a URL or after a name. */
+function targetsIn(text) {
+  const words = text.split(/[\s,]*\s[\s,]*|,+(?=https?:\/\/|$)/);
+  const targets = words.flatMap((word) => (word.includes("://") ? word : word.split(",")));
+  return targets.filter(Boolean);
 }
