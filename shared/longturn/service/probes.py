@@ -81,8 +81,9 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise Misconfigured(
-            f"Cannot listen on {host}:{port}: {error}. Choose another with --host and --port."
+            f"Cannot listen on {host}:{port}: {cause}. Choose another with --host and --port."
         ) from None
     log.info("listening", extra={"host": host, "port": listener.getsockname()[1]})
     return listener
