@@ -1,5 +1,6 @@
 """The processes of a history, which run the services' own code, and the faults that befall them."""
 
+import asyncio
 import contextlib
 import functools
 from types import SimpleNamespace
@@ -56,6 +57,10 @@ class Unread(contextlib.nullcontext):
         return self
 
 
+async def _in_this_thread(function):
+    return function()
+
+
 @contextlib.contextmanager
 def edges_replaced():
     """Everything in the services that is not their own code is listed here."""
@@ -72,6 +77,7 @@ def edges_replaced():
         (runner, "Probes", Probes),
         (executor, "Probes", Probes),
         (executor, "Threads", agents.Threads),
+        (asyncio, "to_thread", _in_this_thread),
         (ids, "token", lambda length=12: current().token(length)),
         (compose, "new_id", lambda prefix: f"{prefix}_{current().token()}"),
         # These are slow, and give the same answer in every history.

@@ -131,7 +131,7 @@ class Stack:
     async def is_ready(self, service):
         if service.task.done():
             service.task.result()
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError, aiohttp.ClientError):
             async with self.http.get(
                 f"{service.url}/readyz", timeout=aiohttp.ClientTimeout(2)
             ) as reply:

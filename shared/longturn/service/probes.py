@@ -40,7 +40,7 @@ class Probes:
         async def failure(check: Check) -> str | None:
             try:
                 await check()
-            except Unavailable as error:
+            except (Unavailable, Misconfigured) as error:
                 return str(error)
             return None
 
