@@ -74,6 +74,7 @@ class Conversation:
                 self._reply(event.content)
                 self._finished = len(self._answered)
                 self._unsent[:0] = event.sent
+                self._saying[:0] = event.sent[1:]  # after the note: words that are still unanswered
                 self.task = event.task
             case ev.ContextTrimmed():
                 if event.abandon and self._finished < len(self._answered):
