@@ -76,7 +76,7 @@ async def run(
         duties.every(settings.beat_seconds, turns.gates.refresh)
         duties.every(2 * settings.beat_seconds, backend.topology.free_stranded_calls)
         duties.every(TICK_SECONDS, turns.take, turns.line_moved)
-        duties.every(TICK_SECONDS, sweeper.listen)
+        duties.every(settings.beat_seconds, sweeper.listen)
         duties.every(TICK_SECONDS, sweeper.sweep, sweeper.alarm)
         tidy_every = min(TIDY_SECONDS, max((own.retention_days or 1) * 86_400 / 2, 1))
         duties.every(tidy_every, lambda: sweeper.tidy(own.retention_days))

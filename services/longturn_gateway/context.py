@@ -23,6 +23,7 @@ from longturn_gateway.submit import Submitter
 
 SNAPSHOT_SECONDS = 1.0
 _AT_REST = ("job.completed", "job.failed", "job.cancelled", "approval.requested", "question.asked")
+_NEWS = (*_AT_REST, "subagent.started")
 
 
 class Gateway:
@@ -37,7 +38,8 @@ class Gateway:
         self._alarms: dict[str, set[Alarm]] = {}
 
     async def start(self) -> None:
-        for event_type in _AT_REST:
+        self.backend.bus.on_connect.append(self.wake_all)
+        for event_type in _NEWS:
             await self.backend.bus.subscribe(subjects.event("*", event_type), self._on_rest)
 
     async def show(self, jobs: Sequence[Job]) -> list[views.Job]:

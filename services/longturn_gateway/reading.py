@@ -16,7 +16,9 @@ from longturn_gateway.stream import Viewer
 
 routes = Routes()
 
-RECHECK_SECONDS = 1.0  # for news that the bus lost, or that comes from a subagent
+# The bus says when a job comes to rest. Looking is for news that it lost, or that is a subagent's.
+RECHECK_SECONDS = 1.0
+QUIET_RECHECK_SECONDS = 10.0
 
 
 @routes.on("GET /v1/jobs/{id}", "read", bodies.JobQuery, views.Job)
@@ -25,7 +27,7 @@ async def get_job(asked: Asked, query: bodies.JobQuery) -> views.Job:
     gateway, clock = asked.gateway, asyncio.get_running_loop().time
     if not query.wait:
         return await gateway.show_one(await gateway.engine.load(asked.job_id))
-    deadline = clock() + query.wait
+    deadline, pause = clock() + query.wait, RECHECK_SECONDS
     with gateway.held_open(asked.job_id) as alarm:
         while True:
             job = await gateway.engine.load(asked.job_id)
@@ -34,7 +36,9 @@ async def get_job(asked: Asked, query: bodies.JobQuery) -> views.Job:
                 shown = await gateway.show_one(job)
                 if over or shown.status not in ("queued", "running"):
                     return shown
-            await alarm.wait(min(deadline - clock(), RECHECK_SECONDS))
+            told = gateway.backend.bus.connected and not job.delegates
+            await alarm.wait(min(deadline - clock(), pause if told else RECHECK_SECONDS))
+            pause = min(pause * 4, QUIET_RECHECK_SECONDS)
 
 
 async def _page(

@@ -23,8 +23,8 @@ from longturn_notifier.targets import Targets
 
 log = logging.getLogger(__name__)
 
-NOTICE_SECONDS = 0.25
-DUE_SECONDS = 0.5
+NOTICE_SECONDS = 0.5
+DUE_SECONDS = 1.0
 RECORD_SECONDS = 5.0  # after an attempt, to store how it ended
 
 

@@ -8,6 +8,26 @@ from longturn.core.definition import Effect, Effort
 from longturn.core.events import Blocker, Failure, Progress, Usage
 from longturn.core.state import Status
 
+__all__ = [
+    "AgentInfo",
+    "AgentList",
+    "Blocker",
+    "Delivery",
+    "DeliveryPage",
+    "Event",
+    "EventPage",
+    "Failure",
+    "FileInfo",
+    "Inbox",
+    "Job",
+    "JobPage",
+    "Problem",
+    "Progress",
+    "ToolInfo",
+    "Usage",
+    "Wait",
+]
+
 
 class View(Struct, frozen=True, kw_only=True):
     pass

@@ -25,7 +25,7 @@ from longturn.store.database import Database
 
 log = logging.getLogger(__name__)
 
-SETTLE_SECONDS = 0.25
+SETTLE_SECONDS = 0.5
 TOPOLOGY_SECONDS = 5.0
 
 
