@@ -74,6 +74,7 @@ class JobRecord:
     exchanges: list = field(default_factory=list)  # since the latest turn started
     replies: list = field(default_factory=list)  # stored, since the latest summary
     sent: dict = field(default_factory=dict)  # the longest conversation, by its first message
+    dropped: set = field(default_factory=set)  # calls that the model is no longer shown
     setup: tuple | None = None
     heard: set = field(default_factory=set)
     folded: object = None
@@ -176,7 +177,8 @@ class Oracle:
         self._require("P4", replayed == job.replies, f"{job.id} did not replay its stored turns")
         said = [block for m in messages if m["role"] == "user" for block in m["content"]]
         results = [block for block in said if block["type"] == "tool_result"]
-        for call, result in zip(reversed(job.calls.values()), reversed(results), strict=False):
+        calls = [call for name, call in job.calls.items() if name not in job.dropped]
+        for call, result in zip(reversed(calls), reversed(results), strict=False):
             told = call.tool == "recall" or call.result["content"].strip() in result["content"]
             self._require("P4", told, f"the model got another result for {_name(call)}")
         return said
@@ -243,6 +245,14 @@ class Oracle:
                 job.replies = [_without_ids(event["content"])]
             case "turn.retried" | "turn.interrupted":
                 job.holder = None
+            case "context.trimmed" if event.get("abandon"):
+                # A message after a dead end drops the paused replies that could not be continued.
+                kept = job.turns
+                while job.replies and any(b["type"] == "server_tool_use" for b in job.replies[-1]):
+                    job.replies.pop()
+                    kept -= 1
+                job.dropped |= {name for name, call in job.calls.items() if call.turn > kept}
+                job.sent.clear()
             case "context.trimmed":
                 # The API refused the newest messages, so those alone may change.
                 for messages in job.sent.values():

@@ -61,8 +61,9 @@ def _ask_the_root(job: Job) -> Refusal:
 
 def _clear_the_way(draft: Draft, ended: Job) -> None:
     """Drop what would have the new message fail just as the job did, or never be sent."""
-    overflowed = ended.error is not None and ended.error.code == "context_overflow"
-    if ended.error and not ended.calls and (overflowed or ended.context.paused):
+    code = ended.error and ended.error.code
+    overflowed = code == "context_overflow"
+    if overflowed or (ended.context.paused and code in ("refusal", "invalid_request_error")):
         chars = limits.TRIMMED_CHARS if overflowed else None
         draft.emit(ev.ContextTrimmed(note=ABANDONED, chars=chars, abandon=True))
 
