@@ -58,7 +58,8 @@ class Topology:
             if consumer is None or consumer["num_pending"] > LONGEST_QUEUE_LISTED:
                 continue
             listing = {"subjects_filter": subjects.call(pool, ">")}
-            found = await self._ask(f"STREAM.INFO.{stream}", listing) or whole
+            if (found := await self._ask(f"STREAM.INFO.{stream}", listing)) is None:
+                return
             self._queued[pool] = set(found["state"].get("subjects") or ())
             # What was stored both before and after the consumer's count must be in that count.
             lasting = len(self._queued[pool] & seen.get(pool, set()))
