@@ -29,6 +29,7 @@ class Blockers:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._fleet = _Fleet({}, {})
+        self._reading = asyncio.Lock()
         self._fresh_until = float("-inf")
 
     async def of(self, jobs: Sequence[Job]) -> list[Waits]:
@@ -72,11 +73,12 @@ class Blockers:
         return found
 
     async def _current_fleet(self) -> _Fleet:
-        now = asyncio.get_running_loop().time()
-        if now >= self._fresh_until:
-            fleet = self._engine.store.fleet
-            self._fleet = _Fleet(await fleet.capacity(), await fleet.holds())
-            self._fresh_until = now + FLEET_SECONDS
+        async with self._reading:
+            clock = asyncio.get_running_loop().time
+            if clock() >= self._fresh_until:
+                fleet = self._engine.store.fleet
+                self._fleet = _Fleet(await fleet.capacity(), await fleet.holds())
+                self._fresh_until = clock() + FLEET_SECONDS
         return self._fleet
 
 

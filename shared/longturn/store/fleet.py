@@ -9,6 +9,7 @@ from longturn.core.definition import Definition
 from longturn.core.limits import MIB
 from longturn.service.cache import Cache
 from longturn.store.database import Database
+from longturn.store.lookups import Lookups
 
 RUNNERS = ""  # the pool under which runners are listed
 
@@ -70,6 +71,7 @@ class Fleet:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._definitions: Cache[Definition] = Cache(32 * MIB)
+        self._agents = Lookups(self._agents_named)
 
     async def definition(self, digest: str) -> Definition:
         if (known := self._definitions.get(digest)) is None:
@@ -81,8 +83,11 @@ class Fleet:
 
     async def agent(self, name: str) -> str | None:
         """The digest of the definition that a new job gets."""
-        query = "SELECT definition FROM longturn.agents WHERE name = $1"
-        return next((row[0] for row in await self._database.fetch(query, name)), None)
+        return await self._agents.get(name)
+
+    async def _agents_named(self, names: list[str]) -> dict[str, str]:
+        query = "SELECT name, definition FROM longturn.agents WHERE name = ANY($1)"
+        return {row["name"]: row["definition"] for row in await self._database.fetch(query, names)}
 
     async def agents(self) -> dict[str, str]:
         query = "SELECT name, definition FROM longturn.agents ORDER BY name"

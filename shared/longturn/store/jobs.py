@@ -13,6 +13,7 @@ from longturn.core.log import Entry
 from longturn.core.state import STATE_VERSION, Job
 from longturn.store.database import Database
 from longturn.store.fleet import Fleet
+from longturn.store.lookups import Lookups
 
 PAGE_ROWS = 500
 PAGE_BYTES = 4 * MIB
@@ -60,9 +61,11 @@ class Jobs:
     def __init__(self, database: Database, fleet: Fleet) -> None:
         self._database = database
         self._fleet = fleet
+        self._loads = Lookups(self._rows_of)
 
     async def load(self, job_id: str) -> Job | None:
-        return next(iter(await self._heads("WHERE id = $1", job_id)), None)
+        row = await self._loads.get(job_id)
+        return None if row is None else await self._state(row)
 
     async def newest(
         self,
@@ -145,6 +148,10 @@ class Jobs:
     async def delete(self, ids: Sequence[str]) -> bool:
         """Delete all of these jobs, or none if one of them has not ended."""
         return bool(await self._database.fetch(_DELETE, ids, timeout=READ_SECONDS))
+
+    async def _rows_of(self, ids: list[str]) -> dict[str, asyncpg.Record]:
+        rows = await self._database.fetch(f"{_HEADS} WHERE id = ANY($1)", ids)
+        return {row["id"]: row for row in rows}
 
     async def _heads(self, selection: str, *arguments: Any) -> list[Job]:
         rows = await self._database.fetch(f"{_HEADS} {selection}", *arguments)
