@@ -15,6 +15,7 @@ from longturn_agent_runner.reply import BrokenStream, Reply
 from longturn_agent_runner.request import Request
 
 CONNECT_SECONDS = 10.0
+STALL_SLACK = 0.01
 
 Headers = Mapping[str, str]
 
@@ -34,10 +35,11 @@ class Model:
             api_key=api_key,
             base_url=base_url,
             max_retries=0,
-            # Any byte, a ping included, restarts the time allowed for a read.
-            timeout=httpx2.Timeout(stall_seconds, connect=CONNECT_SECONDS),
+            # A read timeout would set two timers for each delta. `_read` watches for silence.
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
             http_client=anthropic.DefaultAioHttpClient(limits=pool),
         )
+        self._url = str(self._client.base_url.join("v1/messages"))
 
     async def close(self) -> None:
         await self._client.close()
@@ -47,14 +49,14 @@ class Model:
     ) -> Fault | None:
         """Feed `reply` up to its `message_stop`, or say why that was not reached."""
         headers: Headers = {}
+        silence = asyncio.timeout(self._stall_seconds)
         try:
-            async with asyncio.timeout(request.time_limit):
+            async with asyncio.timeout(request.time_limit), silence:
                 response = await self._post(request)
                 try:
                     headers = response.headers
                     on_headers(response.status_code, headers)
-                    async for chunk in response.aiter_bytes():
-                        reply.feed(chunk)
+                    await self._read(response, reply, silence)
                 finally:
                     await response.aclose()
             code, message = "stream_cut", "The stream ended before its message_stop."
@@ -65,12 +67,13 @@ class Model:
             if error.error:
                 return faults.of_error(None, error.error, headers, billed=bool(reply.blocks))
             code, message = "malformed_reply", str(error)
-        except (anthropic.APITimeoutError, httpx2.TimeoutException) as error:
-            if isinstance(error.__cause__, httpx2.ConnectTimeout):
-                return _unreachable(error)
-            code, message = "stalled", f"The API was silent for {self._stall_seconds:g} seconds."
         except TimeoutError:
             code, message = "time_limit", f"The turn took over {request.time_limit:.0f} seconds."
+            if silence.expired():
+                code, message = (
+                    "stalled",
+                    f"The API was silent for {self._stall_seconds:g} seconds.",
+                )
         except (anthropic.APIConnectionError, httpx2.HTTPError, OSError) as error:
             if not headers:
                 return _unreachable(error)
@@ -79,10 +82,23 @@ class Model:
         failure = Failure(code, message, headers.get("request-id"))
         return None if reply.complete else Fault("retry", failure)
 
+    async def _read(
+        self, response: httpx2.Response, reply: Reply, silence: asyncio.Timeout
+    ) -> None:
+        """Any byte, a ping included, puts off `silence`: a little further than it must, seldom."""
+        clock, slack = asyncio.get_running_loop().time, self._stall_seconds * STALL_SLACK
+        renew_at = clock() + slack
+        silence.reschedule(renew_at + self._stall_seconds)
+        async for chunk in response.aiter_bytes():
+            reply.feed(chunk)
+            if (now := clock()) > renew_at:
+                renew_at = now + slack
+                silence.reschedule(renew_at + self._stall_seconds)
+
     async def _post(self, request: Request) -> httpx2.Response:
         betas = {"anthropic-beta": ",".join(request.betas)} if request.betas else {}
         return await self._client.post(
-            "/v1/messages",
+            self._url,
             cast_to=httpx2.Response,
             stream=True,
             content=request.body,
