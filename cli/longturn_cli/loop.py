@@ -15,6 +15,9 @@ T = TypeVar("T")
 
 # Each model stream and each viewer is a socket. macOS refuses more than the last of these.
 OPEN_FILES = (1_048_576, 65_536, 10_240)
+# At Python's default, what a turn holds for a moment outlives the young collections, and so brings
+# on full ones, each of which stops every stream.
+YOUNG_OBJECTS = 20_000
 
 
 def run(stop: Stop, work: Callable[[asyncio.Event], Coroutine[Any, Any, T]]) -> T:
@@ -32,6 +35,7 @@ def run(stop: Stop, work: Callable[[asyncio.Event], Coroutine[Any, Any, T]]) -> 
 
     _allow_more_files()
     gc.freeze()  # What the imports made lives for ever, so the collector need not visit it.
+    gc.set_threshold(YOUNG_OBJECTS)
     return uvloop.run(stoppable())
 
 
