@@ -23,6 +23,7 @@ from longturn_agent_runner.turns import Turns
 DEFAULT_CONCURRENCY = 1_000
 STATE_CACHE_BYTES = 32 * MIB
 TIDY_SECONDS = 60.0
+LINE_SECONDS = 5.0  # the bus and the sweeper say when to look; this is for when neither can
 
 
 async def serve(
@@ -75,7 +76,7 @@ async def run(
         duties.every(settings.beat_seconds, turns.live.pulse_all)
         duties.every(settings.beat_seconds, turns.gates.refresh)
         duties.every(2 * settings.beat_seconds, backend.topology.free_stranded_calls)
-        duties.every(TICK_SECONDS, turns.take, turns.line_moved)
+        duties.every(LINE_SECONDS, turns.take, turns.line_moved)
         duties.every(settings.beat_seconds, sweeper.listen)
         duties.every(TICK_SECONDS, sweeper.sweep, sweeper.alarm)
         tidy_every = min(TIDY_SECONDS, max((own.retention_days or 1) * 86_400 / 2, 1))

@@ -96,12 +96,16 @@ class Sweeper:
 
     async def _take_due(self) -> list[Row]:
         owed, bus = self._backend.store.owed, self._backend.bus
+        kinds = [k for k in self._duties if bus.connected or k not in ("call", "publish")]
         # Looking first proves that Postgres and NATS answer now, and not only a moment ago.
-        leases = self._holders_had_their_chance() and await owed.any_lease_lapsed()
-        if leases:
+        had_chance, outlook = self._holders_had_their_chance(), await owed.outlook(kinds)
+        if outlook.line:
+            self._turns.line_moved.ring()
+        if leases := had_chance and outlook.lapsed:
             await bus.ping()
             leases = self._holders_had_their_chance()
-        kinds = [k for k in self._duties if bus.connected or k not in ("call", "publish")]
+        if not (leases or outlook.due):
+            return []
         return await owed.take_due(kinds, BATCH, RETRY_SECONDS, leases=leases)
 
     async def _do(self, row: Row, more: bool) -> None:

@@ -10,7 +10,7 @@ from longturn.core.state import Job
 from longturn.service.tasks import happens
 from longturn.store import jobs as real_jobs
 from longturn.store.fleet import Capacity, ModelHold
-from longturn.store.owed import FENCED, Row
+from longturn.store.owed import FENCED, Outlook, Row
 
 decode_state = msgspec.json.Decoder(Job).decode
 
@@ -93,8 +93,13 @@ class Owed:
             work.due, work.holder = self._clock() + retry_in, work.holder and FENCED
         return [work.row() for work in taken]
 
-    def any_lease_lapsed(self):
-        return any(work.holder for work in self._due())
+    def outlook(self, kinds):
+        unheld = {work.kind for work in self._due() if not work.holder} - {"turn"}
+        return Outlook(
+            due=not unheld.isdisjoint(kinds),
+            lapsed=any(work.holder for work in self._due()),
+            line=any(work.kind == "turn" and not work.holder for work in self.rows.values()),
+        )
 
     def take_turns(self, limit, closed, retry_in):
         lines, placed = {}, []

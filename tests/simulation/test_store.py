@@ -15,7 +15,7 @@ from longturn.core.work import Work
 from longturn.store import Commit, Store
 from longturn.store.database import Database
 from longturn.store.fleet import Capacity, Worker
-from longturn.store.owed import FENCED, Lease, Row
+from longturn.store.owed import FENCED, Lease, Outlook, Row
 from tests.simulation import store as memory
 
 NOW, LATER = 0, 3_600
@@ -106,12 +106,28 @@ async def test_it_is_the_takeover_that_fences_and_not_the_expiry(store, work, po
     lease = Lease("j", work.key, 1, "h")
     assert await due(store) == []
     assert await store.owed.renew([lease], pool, LATER) == {lease}
-    assert not await store.owed.any_lease_lapsed()
+    assert not (await store.owed.outlook([])).lapsed
     assert await store.owed.renew([lease], pool, NOW) == {lease}
-    assert await store.owed.any_lease_lapsed()
+    assert (await store.owed.outlook([])).lapsed
 
     assert await due(store, leases=True) == [row(work)._replace(holder=FENCED)]
     assert await store.owed.renew([lease], pool, LATER) == set()
+
+
+@pytest.mark.parametrize(
+    ("work", "due_in", "kinds", "seen"),
+    [
+        (call(), NOW, ["call"], Outlook(due=True, lapsed=False, line=False)),
+        (call(), LATER, ["call"], Outlook(due=False, lapsed=False, line=False)),
+        (call(), NOW, ["turn"], Outlook(due=False, lapsed=False, line=False)),
+        (turn(), NOW, ["turn"], Outlook(due=False, lapsed=False, line=True)),
+        (turn(), LATER, ["turn"], Outlook(due=False, lapsed=False, line=True)),
+        (turn(holder="h"), NOW, ["turn"], Outlook(due=False, lapsed=True, line=False)),
+    ],
+)
+async def test_the_outlook_says_what_there_is_to_take(store, work, due_in, kinds, seen):
+    await commit(store, job(), (work, due_in))
+    assert await store.owed.outlook(kinds) == seen
 
 
 async def test_the_first_heartbeat_from_its_own_pool_takes_a_queued_call(store):

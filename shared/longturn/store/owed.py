@@ -30,6 +30,25 @@ class Lease(NamedTuple):
     holder: str
 
 
+class Outlook(NamedTuple):
+    due: bool
+    lapsed: bool  # a lease has run out
+    line: bool  # turns wait for a runner, now or later
+
+
+_OUTLOOK = """
+SELECT
+    EXISTS (
+        SELECT FROM longturn.work WHERE kind = ANY($1) AND due <= now()
+            AND kind <> 'turn' AND holder IS NULL
+    ),
+    EXISTS (
+        SELECT FROM longturn.work WHERE kind IN ('turn', 'call') AND due <= now()
+            AND holder IS NOT NULL
+    ),
+    EXISTS (SELECT FROM longturn.work WHERE kind = 'turn' AND holder IS NULL)
+"""
+
 _ROW = "w.job, w.key, w.token, w.kind, w.lane, w.holder"
 
 _TAKE_DUE = f"""
@@ -122,13 +141,10 @@ class Owed:
         rows = await self._database.fetch(_TAKE_DUE, list(kinds), leases, limit, retry_in)
         return [Row(*row) for row in rows]
 
-    async def any_lease_lapsed(self) -> bool:
-        return bool(
-            await self._database.fetch(
-                "SELECT FROM longturn.work WHERE kind IN ('turn', 'call') AND due <= now()"
-                " AND holder IS NOT NULL LIMIT 1"
-            )
-        )
+    async def outlook(self, kinds: Collection[Kind]) -> Outlook:
+        """What there is to take. It changes nothing, and is all that an idle runner asks."""
+        (row,) = await self._database.fetch(_OUTLOOK, list(kinds))
+        return Outlook(*row)
 
     async def take_turns(self, limit: int, closed: Collection[str], retry_in: float) -> list[Row]:
         """The next turns in line, except those of `closed` models."""
