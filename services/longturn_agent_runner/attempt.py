@@ -35,6 +35,7 @@ class Attempt:
         self.reply = Reply()
         self.streaming = True
         self.frozen_until = 0.0
+        self.unwatched_until = 0.0
         self._prices = backend.prices
         self._tracing = backend.tracing
         self._request_id: str | None = None

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 
 import msgspec
+from nats.aio.client import NO_RESPONDERS_STATUS
 from nats.aio.msg import Msg
 
 from longturn.bus import subjects
@@ -16,6 +17,7 @@ from longturn.service.tasks import Alarm
 from longturn_agent_runner.attempt import Attempt
 
 COALESCE_SECONDS = 0.1
+UNWATCHED_SECONDS = 2.0  # between the deltas of a turn whose last delta nobody heard
 FREEZE_SECONDS = 2.0
 
 
@@ -38,24 +40,27 @@ class Live:
         self._held = held
         self._clock = asyncio.get_running_loop().time
         self._busy = Alarm()
+        self._unheard = backend.bus.new_inbox()
 
     def wake(self) -> None:
         self._busy.ring()
 
     async def run(self) -> None:
         """One timer for all turns, so that their deltas leave in one write."""
+        await self._backend.bus.subscribe(f"{self._unheard}.*", self._on_unheard)
         while True:
             if not self._held:
                 await self._busy.wait(3600)
             await asyncio.sleep(COALESCE_SECONDS)
             now = self._clock()
             for attempt in list(self._held.values()):
-                if attempt.frozen_until < now:
+                if attempt.frozen_until < now and attempt.unwatched_until < now:
                     await self.flush(attempt)
 
     async def flush(self, attempt: Attempt) -> None:
         for delta in list(attempt.fresh_deltas()):
-            await self._backend.bus.publish(subjects.live(delta.job), encode(delta))
+            reply = f"{self._unheard}.{delta.job}"
+            await self._backend.bus.publish(subjects.live(delta.job), encode(delta), reply)
 
     async def pulse_all(self) -> None:
         for attempt in list(self._held.values()):
@@ -65,8 +70,15 @@ class Live:
         asked = msgspec.json.decode(message.data, type=SnapshotRequest)
         snapshot = Snapshot()
         if attempt := self._held.get(asked.job):
+            attempt.unwatched_until = 0.0
             snapshot = attempt.snapshot(for_the_log=asked.freeze)
             if asked.freeze:
                 # The turn is about to be cut short, and viewers must not see more than is stored.
                 attempt.frozen_until = self._clock() + FREEZE_SECONDS
         await self._backend.bus.respond(message, encode(snapshot))
+
+    async def _on_unheard(self, answer: Msg) -> None:
+        """NATS itself answers a message that had no subscriber. The text waits, and is not lost."""
+        attempt = self._held.get(answer.subject.rpartition(".")[2])
+        if attempt and (answer.headers or {}).get("Status") == NO_RESPONDERS_STATUS:
+            attempt.unwatched_until = self._clock() + UNWATCHED_SECONDS

@@ -1,0 +1,54 @@
+"""A turn that nobody watches sends few deltas, and whoever then comes misses nothing."""
+
+import asyncio
+import json
+
+import pytest
+
+from longturn_agent_runner import live
+from longturn_simulator import Pause, Reply
+from tests.services.agents import agent
+from tests.services.test_steering import read_text, watching
+from tests.support.waiting import until
+
+
+@pytest.fixture
+async def unwatched(stack, monkeypatch):
+    """The id of a job whose turn is known to be unwatched, and a way to let that turn go on."""
+    attempts, go_on, never = [], asyncio.Event(), asyncio.Event()
+    flush = live.Live.flush
+
+    async def noting(self, attempt):
+        attempts.append(attempt)
+        await flush(self, attempt)
+
+    monkeypatch.setattr(live.Live, "flush", noting)
+    await stack.start(agent(), [Reply("One", Pause(go_on), "Two", Pause(never))])
+
+    async def start(seconds):
+        monkeypatch.setattr(live, "UNWATCHED_SECONDS", seconds)
+        job_id = await stack.submit()
+        await until(lambda: attempts and attempts[0].unwatched_until)
+        return job_id, go_on
+
+    return start
+
+
+async def test_a_viewer_ends_the_lull_at_once(stack, unwatched):
+    job_id, go_on = await unwatched(3_600)
+    async with watching(stack, job_id) as stream:
+        assert await read_text(stream, 3) == "One"
+        go_on.set()
+        assert await read_text(stream, 3) == "Two"
+
+
+async def test_a_subscriber_on_the_bus_gets_what_was_held_back(stack, unwatched):
+    job_id, go_on = await unwatched(0.5)
+    client = await stack.nats()
+    subscription = await client.subscribe(f"longturn.live.{job_id}")
+    await client.flush()
+    go_on.set()
+    async for message in subscription.messages:
+        if (heard := json.loads(message.data))["type"] == "delta" and heard["block"] == 1:
+            break
+    assert (heard["offset"], heard["text"]) == (0, "Two")
