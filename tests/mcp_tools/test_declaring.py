@@ -9,7 +9,9 @@ import pytest
 from longturn import DefinitionError, ToolError
 from longturn.core.schemas import violation
 from longturn.declare.errors import InvalidArguments
+from longturn.declare.tools import Options
 from longturn.mcp import MCPServer, servers
+from longturn.mcp.options import ToolOptions
 from tests.mcp_tools.ledger import invoke, is_gone
 from tests.services.agents import agent
 
@@ -56,6 +58,10 @@ def test_overrides_win_over_options_and_hints(declare):
     assert policies(tools) == {"fetch": ("write", "always"), "put": ("idempotent", "never")}
 
 
+def test_a_tool_takes_every_keyword_of_a_python_tool_but_remote():
+    assert ToolOptions.__optional_keys__ ^ Options.__optional_keys__ == {"atomic", "remote"}
+
+
 def test_the_order_of_a_listing_does_not_change_the_definition(declare):
     assert agent(*declare(HINTED)).spec() == agent(*declare(HINTED[::-1])).spec()
 
@@ -67,7 +73,11 @@ def test_the_order_of_a_listing_does_not_change_the_definition(declare):
         ({"only": "get", "overrides": {"put": {}}}, "`overrides` names 'put'"),
         ({"overrides": {"get": "read"}}, "`overrides` must be a dict such as"),
         ({"trusted": "no"}, "`trusted` must be True or False"),
-        ({"efect": "read"}, "no option `efect`"),
+        ({"efect": "read"}, "no option `efect`.* atomic"),
+        ({"name": "git"}, "each tool has its own `name`. Give it in `overrides`"),
+        ({"description": "Git."}, "each tool has its own `description`"),
+        ({"remote": True, "pool": "git"}, "no option `remote`"),
+        ({"overrides": {"get": {"remote": True, "pool": "git"}}}, "no option `remote`"),
     ],
 )
 def test_a_mistake_in_the_options_is_named(declare, options, message):

@@ -15,7 +15,8 @@ from longturn.declare.tools import Tool
 from longturn.mcp import snapshot as snapshots
 from longturn.mcp.adapt import fit_name
 from longturn.mcp.address import Address, Endpoint, Program, Unreachable
-from longturn.mcp.tool import Listed, MCPOptions, MCPTool
+from longturn.mcp.options import ServerOptions, ToolOptions, check_options
+from longturn.mcp.tool import Listed, MCPTool
 
 if TYPE_CHECKING:
     from longturn.mcp.connection import Link
@@ -81,9 +82,9 @@ class MCPServer:
         *,
         trusted: bool = False,
         prefix: str = "",
-        overrides: Mapping[str, MCPOptions] | None = None,
+        overrides: Mapping[str, ToolOptions] | None = None,
         snapshot: Text | None = None,
-        **options: Unpack[MCPOptions],
+        **options: Unpack[ServerOptions],
     ) -> list[Tool]:
         """The server's tools, in order of name. Each is a write that needs approval, by default.
 
@@ -91,21 +92,19 @@ class MCPServer:
             only: The tools to take, by the server's names for them. All by default.
             trusted: Believe the server when it says that a tool only reads, or is idempotent.
             prefix: Put before each name, to tell two servers' tools apart.
-            overrides: Options for single tools, by the server's names. They win over `options`.
+            overrides: Options for single tools, by the server's names. They win over `options`,
+                and may also hold a `name` and a `description`.
             snapshot: A file that keeps the list of tools, written if it does not exist. With it,
                 only a process that runs one of the tools needs the server.
-            **options: The keywords of `tool`, for all of them. Also `atomic`: whether an error
-                that a write reports means that it changed nothing.
+            **options: The keywords of `tool` that set a policy, for all of them. Also `atomic`:
+                whether an error that a write reports means that it changed nothing.
         """
         with declaring(f"MCP server {self.name}"):
             checks.flag("trusted", trusted)
             checks.text("prefix", prefix)
-            overrides = _checked_overrides(overrides or {})
-            if importlib.util.find_spec("mcp") is None:
-                raise DefinitionError(
-                    "it needs the `mcp` package. Install longturn with its `mcp` extra, or run"
-                    " `pip install 'mcp>=2.4,<3'`."
-                )
+            overrides = overrides or {}
+            check_options(options, overrides)
+            _check_installed()
             entries = {entry["name"]: entry for entry in self._listing(snapshot)}
             wanted = set(entries if only is None else checks.texts("only", only))
             _check_known("only", wanted, entries)
@@ -113,8 +112,8 @@ class MCPServer:
             taken = {prefix + name for name in entries}
             tools: list[Tool] = []
             for listed in filter(None, (self._usable(entries[name]) for name in sorted(wanted))):
-                own: MCPOptions = {"effect": listed.hinted_effect if trusted else "write"}
-                own.update(options)
+                effect = listed.hinted_effect if trusted else "write"
+                own: dict[str, Any] = {"effect": effect, **options}
                 own.update(overrides.get(listed.name, {}))
                 own["name"] = own.get("name") or self._name(prefix + listed.name, taken)
                 tools.append(MCPTool(self._link, listed, own))
@@ -200,10 +199,12 @@ def _texts(keyword: str, values: object) -> dict[str, str]:
     return {_text(keyword, k): _text(f"{keyword}.{k}", v) for k, v in (values or {}).items()}
 
 
-def _checked_overrides(given: Mapping[str, MCPOptions]) -> Mapping[str, MCPOptions]:
-    if not (isinstance(given, Mapping) and all(isinstance(v, Mapping) for v in given.values())):
-        raise checks.wrong("overrides", given, 'a dict such as {"search": {"effect": "read"}}')
-    return given
+def _check_installed() -> None:
+    if importlib.util.find_spec("mcp") is None:
+        raise DefinitionError(
+            "it needs the `mcp` package. Install longturn with its `mcp` extra, or run"
+            " `pip install 'mcp>=2.4,<3'`."
+        )
 
 
 def _check_known(keyword: str, names: Iterable[str], known: Iterable[str]) -> None:

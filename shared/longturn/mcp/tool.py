@@ -9,19 +9,13 @@ from longturn.declare import checks
 from longturn.declare.context import ToolContext
 from longturn.declare.errors import InvalidArguments, declaring
 from longturn.declare.schemas import checked_schema
-from longturn.declare.tools import Options, Tool
+from longturn.declare.tools import Tool
 from longturn.mcp.adapt import fit_schema
 
 if TYPE_CHECKING:
     from longturn.mcp.connection import Link
 
 DEFAULT_TIMEOUT_SECONDS = 600
-
-
-class MCPOptions(Options, total=False):
-    """The keywords of `tool`, and whether an error from the tool means that it changed nothing."""
-
-    atomic: bool
 
 
 class Listed:
@@ -39,7 +33,7 @@ class Listed:
 class MCPTool(Tool):
     is_async = True
 
-    def __init__(self, link: Callable[[], "Link"], listed: Listed, options: MCPOptions) -> None:
+    def __init__(self, link: Callable[[], "Link"], listed: Listed, options: dict[str, Any]) -> None:
         given: dict[str, Any] = {
             "description": listed.description,
             "timeout": DEFAULT_TIMEOUT_SECONDS,
