@@ -244,3 +244,11 @@ def test_a_mistake_in_the_file_is_named(tmp_path, saved, message):
 
     with pytest.raises(DefinitionError, match=f"mcp.json.*{re.escape(message)}"):
         servers(tmp_path / "mcp.json")["a"]
+
+
+def test_asking_whether_a_file_has_a_server_does_not_check_it(tmp_path):
+    (tmp_path / "mcp.json").write_text('{"mcpServers": {"old": {"type": "sse"}}}')
+
+    found = servers(tmp_path / "mcp.json")
+
+    assert ("old" in found, "new" in found) == (True, False)

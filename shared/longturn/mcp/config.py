@@ -38,6 +38,9 @@ class _Servers(Mapping[str, MCPServer]):
                 self._made[name] = _server(name, self._entries[name])
         return self._made[name]
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries)
 
