@@ -70,6 +70,14 @@ def test_a_long_file_is_read_in_pieces(kit):
     assert kit.read(path="f", offset=1024) == "rest"
 
 
+@pytest.mark.parametrize("fitting", [1, 3])
+def test_no_character_is_split_between_two_pieces(kit, fitting):
+    start = "a" * (1024 - fitting)
+    kit.write(path="f", text=f"{start}😀rest")
+    assert kit.read(path="f") == f"{start}\n[more follows, from offset {len(start)}]"
+    assert kit.read(path="f", offset=len(start)) == "😀rest"
+
+
 def test_an_attachment_goes_in_and_comes_out_byte_for_byte(kit):
     data = bytes(range(256)) * 5000
     getattr(kit, "import")(ToolContext(files=["a.png"], fetch=lambda _: data), name="a.png")

@@ -1,5 +1,6 @@
 """The sandbox as its user sets it up, and the tools that the model is given."""
 
+import codecs
 import contextlib
 import mimetypes
 import os
@@ -150,8 +151,11 @@ class Sandbox:
             if kind == "application/pdf":
                 return Document(bench.read_whole(path))
             data = bench.read(path, offset, most + 1)
-        more = f"\n[more follows, from offset {offset + most}]" if len(data) > most else ""
-        return data[:most].decode(errors="replace") + more
+        if len(data) <= most:
+            return data.decode(errors="replace")
+        # Not final, so a character that the limit would split is left for the next piece.
+        text, used = codecs.utf_8_decode(data[:most], "replace", False)
+        return f"{text}\n[more follows, from offset {offset + used}]"
 
     def _import(self, name: str, ctx: ToolContext, path: FilePath | None = None) -> str:
         """Copy a file that is attached to this job into the sandbox, by default under its name."""
