@@ -23,6 +23,12 @@ class Kit:
         return call
 
 
+def preflight(sandbox):
+    """What an executor does as it starts."""
+    for each in sandbox.tools():
+        each.preflight()
+
+
 def running(marker):
     """Whether any process has `marker` as its name."""
     for process in Path("/proc").glob("[0-9]*"):

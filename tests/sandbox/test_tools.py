@@ -11,7 +11,7 @@ from longturn.declare.errors import InvalidArguments
 from longturn.sandbox import Sandbox
 from longturn.service.errors import Misconfigured
 from longturn_simulator import Call, Reply
-from tests.sandbox.kit import Kit
+from tests.sandbox.kit import Kit, preflight
 from tests.support.deployment import ROOT
 from tests.support.waiting import until
 
@@ -125,7 +125,7 @@ def test_a_wrong_option_is_named(options):
 
 def test_workspaces_that_commands_could_read_are_refused(directory):
     with pytest.raises(Misconfigured, match="could read the others' files"):
-        Sandbox(directory / "workspaces", read_only=[directory]).check()
+        preflight(Sandbox(directory / "workspaces", read_only=[directory]))
 
 
 def test_without_bubblewrap_a_command_does_not_run(kit, directory, monkeypatch):

@@ -13,7 +13,7 @@ import pytest
 from longturn import ToolContext, ToolError
 from longturn.sandbox import Sandbox
 from longturn.sandbox.walls import ENVIRONMENT
-from tests.sandbox.kit import Kit, running
+from tests.sandbox.kit import Kit, preflight, running
 from tests.support.deployment import ROOT
 from tests.support.waiting import until
 
@@ -51,7 +51,7 @@ def marker():
 
 
 def test_the_trial_passes_here_and_leaves_nothing_behind(home):
-    Sandbox(home / "workspaces", timeout=0.01).check()
+    preflight(Sandbox(home / "workspaces", timeout=0.01))
     assert os.listdir(home / "workspaces") == []
 
 

@@ -106,7 +106,7 @@ class Sandbox:
             self._tool(self._export, effect="read"),
         ]
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """Raise Misconfigured, with the reason, unless commands can be confined on this machine."""
         if not self._checked and (problem := obstacle(self._walls, self._workspaces)):
             raise Misconfigured(f"The sandbox cannot start: {problem}")
@@ -114,7 +114,7 @@ class Sandbox:
 
     def _tool(self, method: Callable[..., Any], **options: Unpack[Options]) -> Tool:
         options |= {"name": f"sandbox{method.__name__}", "pool": self._pool, "approval": False}
-        return _SandboxTool(self, method, **options)
+        return _SandboxTool(self._check, method, **options)
 
     def _shell(self, command: str, ctx: ToolContext) -> str:
         with self._bench(ctx) as bench:
@@ -173,7 +173,7 @@ class Sandbox:
 
     @contextlib.contextmanager
     def _bench(self, ctx: ToolContext) -> Iterator[Bench]:
-        self.check()
+        self._check()
         self._sweep()
         # Not the job's id, which can be used again once the job is deleted.
         name = ctx.idempotency_key.partition("-")[0]
@@ -199,13 +199,13 @@ class Sandbox:
 
 class _SandboxTool(FunctionTool[..., Any]):
     def __init__(
-        self, sandbox: Sandbox, method: Callable[..., Any], **options: Unpack[Options]
+        self, check: Callable[[], None], method: Callable[..., Any], **options: Unpack[Options]
     ) -> None:
         super().__init__(method, **options)
-        self._sandbox = sandbox
+        self._check = check
 
     def preflight(self) -> None:
-        self._sandbox.check()
+        self._check()
 
 
 def _path(keyword: str, value: object) -> Path:
