@@ -1,14 +1,17 @@
 import base64
+import fcntl
 import os
 import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from longturn import Agent, DefinitionError, Image, ToolContext, ToolError, tool
 from longturn.declare.errors import InvalidArguments
 from longturn.sandbox import Sandbox
+from longturn.service import ids
 from longturn.service.errors import Misconfigured
 from longturn_simulator import Call, Reply
 from tests.sandbox.kit import Kit, preflight
@@ -126,6 +129,19 @@ def test_a_wrong_option_is_named(options):
 def test_workspaces_that_commands_could_read_are_refused(directory):
     with pytest.raises(Misconfigured, match="could read the others' files"):
         preflight(Sandbox(directory / "workspaces", read_only=[directory]))
+
+
+def test_the_trial_waits_while_another_executors_sweep_looks_at_it(directory, monkeypatch):
+    monkeypatch.setattr(ids, "token", lambda: "x")
+    (trial := directory / "workspaces" / "job-trial-x").mkdir(parents=True)
+    with open(trial / "lock", "ab") as sweep:
+        fcntl.flock(sweep, fcntl.LOCK_EX)
+        waiting = SimpleNamespace(sleep=lambda _: sweep.close())
+        monkeypatch.setattr("longturn.sandbox.workspaces.time", waiting)
+
+        preflight(Sandbox(directory / "workspaces"))
+
+    assert not trial.exists()
 
 
 def test_without_bubblewrap_a_command_does_not_run(kit, directory, monkeypatch):

@@ -48,7 +48,8 @@ def obstacle(walls: Walls, workspaces: Workspaces) -> str | None:
 
 def _try(walls: Walls, workspaces: Workspaces) -> str | None:
     try:
-        with workspaces.use(f"trial-{ids.token()}", give_up=lambda: True) as path:
+        # Only another executor's sweep can have it, and only for a moment.
+        with workspaces.use(f"trial-{ids.token()}", give_up=lambda: False) as path:
             try:
                 ran = command.run(replace(walls, seconds=TRIAL_SECONDS), path, _TRIAL)
             finally:
