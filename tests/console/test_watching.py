@@ -83,6 +83,18 @@ async def test_a_job_is_cancelled_reopened_and_deleted(page, stack):
     await expect(page.get_by_text(f"There is no job {job_id}")).to_be_visible()
 
 
+async def test_a_job_that_lacks_a_service_says_which_to_start(page, stack):
+    await stack.start(agent(), [Reply(Call("look_up", {"order": "A"}))])
+    await stack.executor.stop()
+    await stack.runner.stop()
+
+    await open_job(page, stack)
+
+    await expect(page.locator(".caution")).to_contain_text("Start one: `longturn runner`.")
+    await stack.add_runner()
+    await expect(page.locator(".caution")).to_contain_text("`longturn executor APP --pool agent`")
+
+
 async def test_a_job_over_its_budget_is_retried_with_a_higher_one(page, stack):
     costly = Reply(Call("look_up", {"order": "A"}), usage={"output_tokens": 40_000})
     await stack.start(agent(), [costly])

@@ -56,7 +56,8 @@ class Blockers:
         since = timestamp(_moved_at(job))
         found = []
         if (runners := capacity.get(RUNNERS)) is None:
-            found.append(Blocker("no_runner", "No agent-runner is running.", since))
+            detail = "No runner is running. Start one: `longturn runner`."
+            found.append(Blocker("no_runner", detail, since))
         elif job.awaits_turn and (hold := holds.get(job.model)):
             found.append(Blocker(hold.kind, hold.detail, timestamp(hold.since)))
         elif job.awaits_turn and runners.busy >= runners.slots:
@@ -65,7 +66,10 @@ class Blockers:
             if (job.id, pool) not in queued:
                 continue
             if (executors := capacity.get(pool)) is None:
-                detail = f"No executor is running for the pool {pool}."
+                detail = (
+                    f"No executor is running for the pool {pool}."
+                    f" Start one: `longturn executor APP --pool {pool}`."
+                )
                 found.append(Blocker("no_executor", detail, timestamp(at)))
             elif executors.busy >= executors.slots:
                 detail = f"Every slot of the pool {pool} is taken."
