@@ -13,7 +13,7 @@ from longturn import Agent, tool
 from longturn_simulator import Call, Pause, Reply, Thinking
 from tests.console.shop import button
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="package")
 
 DOCS = Path(__file__).parents[2] / "docs"
 DESKTOP, PHONE = {"width": 1280, "height": 830}, {"width": 390, "height": 844}

@@ -7,7 +7,7 @@ from longturn import Agent
 from longturn_simulator import Call, Reply
 from tests.console.shop import agent, button, open_job, refunding, status
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="package")
 
 LARGE = 2**63 + 1
 

@@ -10,7 +10,7 @@ from longturn_gateway import console
 from longturn_simulator import Call, Reply, Thinking
 from tests.console.shop import agent, button, open_job, refunding
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="package")
 
 MARKUP = '<img src=x onerror="window.hit=1"><script>window.hit=1</script><b id=hit>'
 

@@ -11,7 +11,7 @@ from longturn import File, ToolContext, tool
 from longturn_simulator import Call, Reply
 from tests.console.shop import agent, button, refunding, status
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="package")
 
 TOKEN = "a-token-for-this-test"
 

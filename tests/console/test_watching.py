@@ -12,7 +12,7 @@ from longturn_simulator import Call, Pause, Reply, StreamError, Thinking
 from tests.console.shop import agent, button, open_job, refunding, status
 from tests.support.proxy import Proxy
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = pytest.mark.asyncio(loop_scope="package")
 
 
 async def test_live_text_is_neither_lost_nor_repeated_by_a_reconnect(page, stack):
