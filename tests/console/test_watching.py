@@ -11,8 +11,15 @@ from longturn_notifier.settings import NotifierSettings
 from longturn_simulator import Call, Pause, Reply, StreamError, Thinking
 from tests.console.shop import agent, button, open_job, refunding, status
 from tests.support.proxy import Proxy
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="package")
+
+RECORD_LABELS = """node => {
+    const labels = [];
+    new MutationObserver(() => labels.push(node.textContent)).observe(node, { childList: true });
+    return labels;
+}"""
 
 
 async def test_live_text_is_neither_lost_nor_repeated_by_a_reconnect(page, stack):
@@ -72,6 +79,7 @@ async def test_a_job_is_cancelled_reopened_and_deleted(page, stack):
     await button(page, "Cancel job").click()
     await button(page.get_by_role("dialog"), "Cancel job").click()
     await expect(status(page)).to_have_text("Cancelled")
+    await expect(page.get_by_role("dialog")).to_have_count(0)  # till then the page takes no input
     await page.get_by_label("Message to the agent").fill("Go on.")
     await page.keyboard.press("Control+Enter")
     await expect(page.get_by_text("Back again.")).to_be_visible()
@@ -135,11 +143,13 @@ async def test_a_compaction_shows_its_summary(page, stack):
 async def test_a_message_is_copied_character_for_character(page, stack):
     text = "  **not bold**\n\tkey = `a<b>`\u00a0😀 \n"
     await stack.start(agent(), [Reply(Call("send_to_user", {"text": text}))])
-    await open_job(page, stack)
+    await page.goto(f"{stack.url}/#/jobs/{(await stack.run())['id']}")
+    # The answer shows only briefly, so a slow machine could look too late.
+    labels = await button(page, "Copy message").evaluate_handle(RECORD_LABELS)
 
     await button(page, "Copy message").click()
 
-    await expect(button(page, "Copy message")).to_have_text("Copied")
+    assert (await until(labels.json_value))[0] == "Copied"
     assert await page.evaluate("navigator.clipboard.readText()") == text
     assert await page.locator(".verbatim .plain-text").text_content() == text
 
