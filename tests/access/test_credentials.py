@@ -127,7 +127,7 @@ async def test_nats_without_tls_is_not_used_when_tls_is_asked_for(pki, tmp_path,
         by_scheme = {"nats_url": nats.url.replace("nats:", "tls:")}
         settings = by_scheme if "scheme" in asks else {"nats_url": nats.url, "nats_ca": pki.ca}
 
-        await assert_turned_away(caplog, "", **settings)
+        await assert_turned_away(caplog, "secure connection not available", **settings)
 
 
 async def test_nats_takes_the_token_in_the_url_and_no_other(tmp_path, caplog):
