@@ -1,6 +1,5 @@
 """Short ways to say a request, all sent through the real client."""
 
-import asyncio
 import json
 from dataclasses import dataclass
 
@@ -45,12 +44,6 @@ def tool(name="look", schema=None, **fields):
 
 def echo(message):
     return assistant(*(block.to_dict() for block in message.content))
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 @dataclass

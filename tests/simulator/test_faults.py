@@ -2,7 +2,8 @@ import anthropic
 import pytest
 
 from longturn_simulator import Cut, EndEarly, HttpError, RateLimits, Reply, Stall, StreamError
-from tests.simulator.api import until, user
+from tests.simulator.api import user
+from tests.support.waiting import until
 
 WORDS = "one two three four"
 

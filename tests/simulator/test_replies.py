@@ -13,9 +13,9 @@ from tests.simulator.api import (
     echo,
     result,
     tool,
-    until,
     user,
 )
+from tests.support.waiting import until
 
 PAGE = {"url": "https://example.com", "title": "Example"}
 
