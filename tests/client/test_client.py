@@ -1,5 +1,6 @@
 import inspect
 import itertools
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +69,13 @@ def test_files_go_both_ways_byte_for_byte(client):
     name, data = "a #1?%.bin", bytes(range(256))
     job = client.run(desk.calls(("reverse", {"name": name})), files={name: data})
     assert client.download(job.id, f"reversed {name}") == data[::-1]
+
+
+@pytest.mark.parametrize("kind", [str, Path])
+def test_one_file_needs_no_list(client, tmp_path, kind):
+    (path := tmp_path / "note.txt").write_text("Hi")
+    job = client.submit("desk", "Hello", files=kind(path))
+    assert client.download(job.id, "note.txt") == b"Hi"
 
 
 def test_a_failed_job_is_retried_on_another_model(client):

@@ -10,7 +10,7 @@ from longturn.client.errors import ClientError
 from longturn.core import limits
 from longturn.core.values import Block, Content
 
-Files = Iterable[str | PathLike[str]] | Mapping[str, bytes]
+Files = str | PathLike[str] | Iterable[str | PathLike[str]] | Mapping[str, bytes]
 
 TOTAL_BYTES = limits.REQUEST_BYTES * 3 // 4  # They travel as base64.
 
@@ -19,7 +19,8 @@ def attach(content: Content, files: Files) -> Content:
     if isinstance(files, Mapping):
         named = list(files.items())
     else:
-        named = [_read(Path(path)) for path in ([files] if isinstance(files, str) else files)]
+        paths = [files] if isinstance(files, str | PathLike) else files
+        named = [_read(Path(path)) for path in paths]
     if sum(len(data) for _, data in named) > TOTAL_BYTES:
         detail = f"A job's files may hold at most {TOTAL_BYTES // limits.MIB} MiB together."
         raise ClientError(None, "too_large", detail, "input")
