@@ -50,6 +50,14 @@ def test_help_imports_nothing_slow():
     assert not {"asyncio", "msgspec", "pydantic", "rich", "httpx2", "aiohttp"} & set(loaded)
 
 
+@pytest.fixture
+def a_deployments_settings(monkeypatch):
+    settings = {"DATABASE_URL": "not to be read", "NATS_REPLICAS": "3", "DECLARING_POOLS": "other"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"LONGTURN_{name}", value)
+
+
+@pytest.mark.usefixtures("a_deployments_settings")
 def test_the_demo_refunds_an_order_and_leaves_nothing(start, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("scratch")
     demo = start("demo", "--yes", "--pace", 0, TMPDIR=str(scratch))

@@ -9,12 +9,21 @@ from longturn_cli import local
 from longturn_cli.errors import CommandError, Exit
 
 GRACE_SECONDS = 0.0  # Nothing outlives the demo, so nothing is worth finishing.
+SETTINGS_KEPT = {
+    "LONGTURN_DEMO_STORE",
+    "LONGTURN_LOG_LEVEL",
+    "LONGTURN_MODEL",
+    "LONGTURN_NATS_SERVER",
+    "LONGTURN_PRICES",
+}
 
 
 def demo(arguments: Namespace) -> Exit:
-    # On a deployment's servers, the demo's simulated model would answer real jobs.
-    for name in (local.DATABASE, local.NATS):
-        os.environ.pop(name, None)
+    # On a deployment's servers, the demo's simulated model would answer real jobs. And the rest of
+    # a deployment's settings, such as its replicas and certificates, do not fit private servers.
+    for name in os.environ.keys() - SETTINGS_KEPT:
+        if name.startswith("LONGTURN_"):
+            del os.environ[name]
     print(local.plan(), flush=True)
     from longturn.service import logs
     from longturn.service.probes import listen
