@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 
 from longturn_cli import local
 from longturn_cli.commands import PORTS
-from longturn_cli.embedded import LaunchError
+from longturn_cli.embedded import datadir
 from longturn_cli.embedded.prometheus import TARGETS_VARIABLE, Prometheus, announced
-from longturn_cli.errors import CommandError
 
 if TYPE_CHECKING:
     from longturn_cli.stack import Stack
@@ -30,18 +29,16 @@ def dev(arguments: Namespace) -> None:
 
     logs.configure("dev", "warning")
     app_names, data_dir = arguments.apps or [local.DEMO_APP], arguments.data_dir.absolute()
-    is_new = not os.path.exists(data_dir)
+    _create(data_dir)
     port = PORTS["gateway"] if arguments.port is None else arguments.port
     how = {"grace": arguments.grace, "script": arguments.script, "pace": arguments.pace}
+    prometheus = Prometheus(data_dir / "prometheus") if arguments.prometheus else None
     with (
         listen(arguments.host, port) as listener,
-        _prometheus(data_dir) if arguments.prometheus else contextlib.nullcontext() as prometheus,
+        prometheus or contextlib.nullcontext(),
         local.prepared(app_names, data_dir, listener, durable=True, **how) as stack,
         contextlib.ExitStack() as scraped,
     ):
-        if is_new:
-            with contextlib.suppress(OSError):
-                (data_dir / ".gitignore").write_text("*\n")  # It holds secrets.
 
         async def stay() -> None:
             if prometheus:
@@ -57,13 +54,12 @@ def dev(arguments: Namespace) -> None:
             loop.run(arguments.stop, lambda stop: stack.serve(listener, stop, stay))
 
 
-@contextlib.contextmanager
-def _prometheus(data_dir: Path) -> Iterator[Prometheus]:
-    try:
-        with Prometheus(data_dir / "prometheus") as server:
-            yield server
-    except LaunchError as error:
-        raise CommandError(str(error)) from None
+def _create(data_dir: Path) -> None:
+    """It is kept out of git before it holds a secret, since the start may yet fail."""
+    is_new = not os.path.exists(data_dir)
+    datadir.create(data_dir)
+    if is_new:
+        (data_dir / ".gitignore").write_text("*\n")
 
 
 def _welcome(

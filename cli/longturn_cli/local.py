@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from longturn_cli import apps
-from longturn_cli.embedded import LaunchError, Nats, Postgres, Servers, datadir
-from longturn_cli.errors import CommandError
+from longturn_cli.embedded import Nats, Postgres, Servers, datadir
 
 if TYPE_CHECKING:
     from longturn_cli.stack import Stack
@@ -56,10 +55,7 @@ def prepared(
             os.environ.setdefault("LONGTURN_DEMO_STORE", str(data_dir / "orders.db"))
             agents = apps.agents(app_names)
             from longturn_cli import stack
-        try:
-            urls = starting.result()
-        except LaunchError as error:
-            raise CommandError(str(error)) from None
+        urls = starting.result()
 
         from longturn.service.settings import Settings
         from longturn_agent_runner.settings import RunnerSettings
@@ -80,7 +76,6 @@ def prepared(
 
 def _start_servers(exits: contextlib.ExitStack, data_dir: Path, durable: bool) -> dict[str, str]:
     """Start those whose URL is not set, and return their settings."""
-    datadir.create(data_dir)
     match bool(os.environ.get(DATABASE)), bool(os.environ.get(NATS)):
         case False, False:
             both = exits.enter_context(Servers(data_dir, durable=durable))

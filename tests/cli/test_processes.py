@@ -96,6 +96,12 @@ def test_dev_keeps_jobs_and_its_secret_and_prints_commands_that_work(start):
     assert Path(".longturn/webhook-secret").read_text() == secret
 
 
+def test_the_data_directory_is_kept_out_of_git_even_if_the_first_start_fails(start):
+    assert start("dev", "absent.py", "--port", 0).wait() == 2
+    assert Path(".longturn/postgres/password").exists()
+    assert Path(".longturn/.gitignore").read_text() == "*\n"
+
+
 @pytest.mark.parametrize(("second", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_dev_stopped_by_force_leaves_nothing_running(start, app, second, code):
     dev, client = start_dev(start, app, "--grace", 600)

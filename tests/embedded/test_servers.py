@@ -124,7 +124,7 @@ def test_an_ordinary_user_can_run_them(data_dir):
     identity = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
     # Root's checkout and interpreter may be out of that user's reach.
     home = data_dir.parent
-    shutil.copytree(Path(embedded.__file__).parent, home / "longturn_cli" / "embedded")
+    shutil.copytree(Path(embedded.__file__).parents[1], home / "longturn_cli")
     os.chown(home, nobody.pw_uid, nobody.pw_gid)
     python = python_for(identity)
     output = subprocess.check_output(

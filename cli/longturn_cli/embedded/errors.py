@@ -1,7 +1,9 @@
 """Why a program could not be started. Each message is written for the user."""
 
+from longturn_cli.errors import CommandError
 
-class LaunchError(Exception):
+
+class LaunchError(CommandError):
     """A program could not be started."""
 
 
