@@ -1,4 +1,5 @@
 import functools
+import sys
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -7,7 +8,7 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, Strict
 
-from longturn import Requires, ToolContext, tool
+from longturn import DefinitionError, Requires, ToolContext, tool
 from longturn.core.definition import Requirement
 from longturn.core.values import digest
 from longturn.declare.errors import InvalidArguments
@@ -238,6 +239,16 @@ def test_quoted_annotations_see_local_types_and_skip_the_return_type():
     def take(value: "Local") -> "NotImported": ...  # noqa: F821
 
     assert take.validate({"value": {"n": 1}}) == {"value": Local(n=1)}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Annotations are evaluated at once.")
+def test_deferred_annotations_are_needed_only_for_parameters():
+    def rule(args: NotImported): ...  # noqa: F821
+    def take(n: int) -> NotImported: ...  # noqa: F821
+
+    assert tool(take, approval=rule).validate({"n": "1"}) == {"n": 1}
+    with pytest.raises(DefinitionError, match=r"`args` cannot be resolved.*NotImported"):
+        tool(rule)
 
 
 def test_a_subclass_is_checked_against_its_raw_schema():

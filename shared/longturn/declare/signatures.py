@@ -80,6 +80,15 @@ def is_async(function: object) -> bool:
     return any(map(inspect.iscoroutinefunction, _layers(function)))
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """From Python 3.14 an annotation may hold a name that only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def _layers(function: Any) -> list[Any]:
     """`function`, and each callable that it stands for, down to the one with the code."""
     if isinstance(function, functools.partial):
@@ -98,7 +107,7 @@ def _until_wrapper(layers: list[Any]) -> list[Any]:
 
 def _open_parameters(function: Callable[..., Any], layers: list[Any]) -> list[Parameter]:
     try:
-        parameters = inspect.signature(function).parameters
+        parameters = signature_of(function).parameters
     except (TypeError, ValueError) as error:
         raise DefinitionError(
             f"its signature cannot be read ({error}). Wrap it in a typed function."

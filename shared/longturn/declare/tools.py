@@ -249,7 +249,7 @@ def _check_predicate(predicate: Callable[..., object]) -> None:
     if signatures.is_async(predicate):
         raise DefinitionError("the `approval` predicate is async. Make it a plain function.")
     try:
-        inspect.signature(predicate).bind({})
+        signatures.signature_of(predicate).bind({})
     except TypeError:
         raise DefinitionError(
             "the `approval` predicate must take one dict of the arguments, as in"
