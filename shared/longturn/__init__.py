@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from longturn.declare.context import ToolContext
     from longturn.declare.errors import DefinitionError, ToolError
     from longturn.declare.results import Document, File, Image
-    from longturn.declare.tools import Requires, tool
+    from longturn.declare.tools import Requires, Tool, tool
 
 __all__ = [
     "Agent",
@@ -21,6 +21,7 @@ __all__ = [
     "File",
     "Image",
     "Requires",
+    "Tool",
     "ToolContext",
     "ToolError",
     "tool",
@@ -37,6 +38,7 @@ _HOMES = {
     "File": "declare.results",
     "Image": "declare.results",
     "Requires": "declare.tools",
+    "Tool": "declare.tools",
     "ToolContext": "declare.context",
     "ToolError": "declare.errors",
     "tool": "declare.tools",

@@ -8,11 +8,10 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, Strict
 
-from longturn import DefinitionError, Requires, ToolContext, tool
+from longturn import DefinitionError, Requires, Tool, ToolContext, tool
 from longturn.core.definition import Requirement
 from longturn.core.values import digest
 from longturn.declare.errors import InvalidArguments
-from longturn.declare.tools import Tool
 
 
 class Line(BaseModel):

@@ -16,6 +16,7 @@ from longturn_cli import commands
 from longturn_cli.errors import Exit
 from longturn_gateway.settings import GatewaySettings
 from longturn_notifier.settings import NotifierSettings
+from longturn_simulator import Simulator
 from proto_schemas import generate
 from tests.monitoring.prometheus import documented
 
@@ -35,9 +36,12 @@ MODULES = (
 INTERNAL = {
     "View",
     *("Agent.spec", "Agent.served", "Agent.warnings", "HttpError.body"),
+    *("Tool.__init__", "Tool.spec", "Tool.preflight", "Tool.validate", "Tool.needs_approval"),
+    *("Tool.identity", "Tool.invoke", "Tool.is_async", "Tool.remote"),
     *("Harness.__init__", "Request.__init__", "ToolResult.__init__"),
     *("ToolContext.__init__(fetch)", "ToolContext.__init__(report)"),
 }
+OF_THE_MODEL = ("requests", "script", "inject")  # The rest of the simulator is not public.
 GROUPS = (Settings, GatewaySettings, RunnerSettings, NotifierSettings)
 STREAMS = {value for name, value in vars(subjects).items() if name.endswith("_STREAM")}
 REGISTERED = {"AgentSpec", "ToolSpec", "Requirement", "ServedTool"}  # inside a registration
@@ -85,6 +89,10 @@ def python():
             yield from signature(where, value)
         elif inspect.isclass(value):
             yield from members(where, value)
+    model = Simulator([])
+    for name in OF_THE_MODEL:
+        if hasattr(model, name):
+            yield f"python longturn.testing.Harness.model.{name}"
 
 
 def members(where, kind):
@@ -188,6 +196,8 @@ def error_codes():
     code = source("shared/longturn/core", "services/longturn_gateway")
     for kind, name in re.findall(r'Refus(?:ed|al)\(\s*"?([\w.]+)"?,\s*"(\w+)"', code):
         yield f"error {name} {kind}"
+    for name in re.findall(r'ClientError\([\w.]+, "(\w+)"', source("shared/longturn/client")):
+        yield f"error {name} client"
     yield from (f"failure {name}" for name in failure_codes())
 
 

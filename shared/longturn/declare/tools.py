@@ -59,7 +59,10 @@ class Options(TypedDict, total=False):
 
 
 class Tool(ABC):
-    """A tool with a raw JSON Schema. A subclass supplies `invoke`, and may set `is_async`."""
+    """What `tool`, a sandbox and an MCP server give an agent. Only the type and `name` are public.
+
+    A subclass passes a raw JSON Schema, supplies `invoke`, and may set `is_async`.
+    """
 
     is_async = False
 
