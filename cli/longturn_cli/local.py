@@ -54,7 +54,10 @@ def prepared(
             starting = thread.submit(_start_servers, exits, data_dir, durable)
             os.environ.setdefault("LONGTURN_DEMO_STORE", str(data_dir / "orders.db"))
             agents = apps.agents(app_names)
-            from longturn_cli import stack
+            from longturn_cli import loop
+
+            with loop.importing():
+                from longturn_cli import stack
         urls = starting.result()
 
         from longturn.service.settings import Settings

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import gc
 import resource
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 import uvloop
@@ -18,6 +18,17 @@ OPEN_FILES = (1_048_576, 65_536, 10_240)
 # At Python's default, what a turn holds for a moment outlives the young collections, and so brings
 # on full ones, each of which stops every stream.
 YOUNG_OBJECTS = 20_000
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For our own heavy imports, during which the collector works hard and finds nothing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def run(stop: Stop, work: Callable[[asyncio.Event], Coroutine[Any, Any, T]]) -> T:

@@ -28,7 +28,8 @@ def gateway(arguments: Namespace) -> None:
 
 def runner(arguments: Namespace) -> None:
     with _Service("runner", arguments) as this:
-        from longturn_agent_runner.service import DEFAULT_CONCURRENCY, serve
+        with loop.importing():
+            from longturn_agent_runner.service import DEFAULT_CONCURRENCY, serve
 
         this.run(functools.partial(serve, concurrency=arguments.concurrency or DEFAULT_CONCURRENCY))
 
