@@ -9,9 +9,10 @@ from argparse import Namespace
 from longturn.service.errors import Misconfigured, Unavailable
 from longturn.service.settings import Settings
 from longturn_cli.doctor import bus, database, gateway, key
-from longturn_cli.doctor.findings import Finding, Findings, counted
+from longturn_cli.doctor.findings import Finding, Findings
 from longturn_cli.errors import Exit
 from longturn_cli.text import harmless
+from longturn_cli.view.wording import counted
 
 STEPS = 4  # the most waits in one check, each of which may take the whole timeout
 

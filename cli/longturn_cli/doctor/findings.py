@@ -18,7 +18,3 @@ Findings = AsyncIterator[Finding]
 
 def cause(error: BaseException) -> str:
     return str(error).rstrip(".") or type(error).__name__
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

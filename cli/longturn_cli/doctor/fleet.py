@@ -3,7 +3,8 @@
 from longturn.store import Store, census
 from longturn.store.census import EMPTY, Backlog
 from longturn.store.fleet import RUNNERS, Capacity
-from longturn_cli.doctor.findings import Finding, counted
+from longturn_cli.doctor.findings import Finding
+from longturn_cli.view.wording import counted
 
 LONG_WAIT_SECONDS = 60.0
 START_RUNNER = "Start one: `longturn runner`."

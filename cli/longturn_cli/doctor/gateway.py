@@ -5,7 +5,8 @@ import os
 from longturn.client import AsyncClient, ClientError
 from longturn.core.events import Blocker
 from longturn_cli.doctor import fleet
-from longturn_cli.doctor.findings import Finding, Findings, counted
+from longturn_cli.doctor.findings import Finding, Findings
+from longturn_cli.view.wording import counted
 
 JOBS_SAMPLED = 200  # of each status
 _ABSENT = {

@@ -1,1 +1,1 @@
-"""The live view that `run`, `watch` and `demo` share."""
+"""What commands show to people, above all the live view of `run`, `watch` and `demo`."""

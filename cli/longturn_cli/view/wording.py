@@ -29,7 +29,7 @@ def age(timestamp: str) -> str:
     return duration((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds())
 
 
-def count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -41,7 +41,7 @@ def spending(progress: Progress) -> str:
     usage = progress.usage
     cached = f" ({usage.cache_read_input_tokens:,} cached)" if usage.cache_read_input_tokens else ""
     tokens = f"{usage.total - usage.output_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
-    return f"{count(progress.turns, 'turn')} · {tokens} · {cost(progress.cost_usd)}"
+    return f"{counted(progress.turns, 'turn')} · {tokens} · {cost(progress.cost_usd)}"
 
 
 def literal(value: Any) -> str:
