@@ -70,6 +70,12 @@ def test_a_context_uses_its_hooks():
     assert (ctx.cancelled, reports, ctx.read_file("a")) == (True, ["half"], b"1")
 
 
+def test_a_unit_test_can_cancel_a_context_and_give_it_files():
+    ctx = ToolContext(cancelled=True, files={"a.csv": b"1,2"})
+    assert (ctx.cancelled, ctx.files, ctx.read_file("a.csv")) == (True, ("a.csv",), b"1,2")
+    assert ToolContext(cancelled=False).cancelled is False
+
+
 def test_an_unknown_file_lists_the_known_ones():
     with pytest.raises(FileNotFoundError, match=r"'b'.*a\.csv"):
         ToolContext(files=["a.csv"]).read_file("b")

@@ -8,7 +8,8 @@ from typing import Any
 class ToolContext:
     """Passed to the tool's parameter of this type, which the model does not see.
 
-    Every keyword has a default, so a unit test can pass `ToolContext()`.
+    Every keyword has a default, so a unit test can pass `ToolContext()`. There, `files` may map
+    names to their bytes.
     """
 
     def __init__(
@@ -19,8 +20,8 @@ class ToolContext:
         idempotency_key: str = "key",
         attempt: int = 1,
         metadata: Mapping[str, Any] | None = None,
-        files: Sequence[str] = (),
-        cancelled: threading.Event | None = None,
+        files: Sequence[str] | Mapping[str, bytes] = (),
+        cancelled: bool | threading.Event = False,
         report: Callable[[str], None] | None = None,
         fetch: Callable[[str], bytes] | None = None,
     ) -> None:
@@ -32,12 +33,13 @@ class ToolContext:
         self.files = tuple(files)
         self._cancelled = cancelled
         self._report = report
-        self._fetch = fetch
+        self._fetch = files.__getitem__ if isinstance(files, Mapping) else fetch
 
     @property
     def cancelled(self) -> bool:
         """Whether to stop. A thread cannot be killed, so a long sync tool should look at this."""
-        return self._cancelled is not None and self._cancelled.is_set()
+        flag = self._cancelled
+        return flag.is_set() if isinstance(flag, threading.Event) else flag
 
     def progress(self, text: str) -> None:
         """Show `text` to whoever watches the job. It is not stored."""
@@ -50,7 +52,9 @@ class ToolContext:
             has = f"Its files are: {', '.join(self.files)}." if self.files else "It has no files."
             raise FileNotFoundError(f"The job has no file named {name!r}. {has}")
         if self._fetch is None:
-            raise FileNotFoundError(f"This ToolContext cannot read {name!r}. Give it a `fetch`.")
+            raise FileNotFoundError(
+                f"This ToolContext has only the name {name!r}. Pass `files` as a dict of bytes."
+            )
         return self._fetch(name)
 
     def __repr__(self) -> str:
