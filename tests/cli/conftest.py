@@ -58,11 +58,14 @@ def longturn(capsys):
 def start():
     """Starts a command in a process of its own, which is killed if the test leaves it."""
     started = []
+    # As a shell's background job, pytest ignores SIGINT, and its children would inherit that.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def start(*arguments, terminal=False, **variables):
         started.append(Running(arguments, os.environ | variables, terminal))
         return started[-1]
 
     yield start
+    signal.signal(signal.SIGINT, handler)
     for each in started:
         each.close()
