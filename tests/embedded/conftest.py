@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from longturn_cli.embedded import Postgres
+
 
 @pytest.fixture
 def data_dir():
@@ -12,6 +14,30 @@ def data_dir():
     with tempfile.TemporaryDirectory(prefix="longturn-") as directory:
         Path(directory).chmod(0o755)
         yield Path(directory) / "data"
+
+
+@pytest.fixture(scope="session")
+def copy_cluster():
+    """Gives a directory the data of a stopped Postgres, which is much quicker than initdb."""
+    with tempfile.TemporaryDirectory(prefix="longturn-") as original:
+        Path(original).chmod(0o711)
+        with Postgres(original, durable=False):
+            pass
+        (Path(original) / "port").unlink()  # or the copies would all want the same one
+
+        def copy(directory):
+            directory.parent.mkdir(exist_ok=True)
+            subprocess.run(["cp", "-Rp", original, directory], check=True)
+            return directory
+
+        yield copy
+
+
+@pytest.fixture
+def used_dir(data_dir, copy_cluster):
+    """A data directory of `Servers`, for a test that is not about the first start."""
+    copy_cluster(data_dir / "postgres")
+    return data_dir
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from tests.support.waiting import until
 
 
 @pytest.fixture
-def postgres(data_dir):
-    with Postgres(data_dir, durable=False) as server:
+def postgres(data_dir, copy_cluster):
+    with Postgres(copy_cluster(data_dir), durable=False) as server:
         yield server
 
 

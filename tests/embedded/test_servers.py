@@ -43,39 +43,39 @@ async def test_data_is_flushed_to_disk_and_outlives_the_servers(data_dir):
         assert await query(second.database_url, "TABLE kept") == "on"
 
 
-def test_ports_are_remembered(data_dir):
-    with Servers(data_dir, durable=False) as first:
+def test_ports_are_remembered(used_dir):
+    with Servers(used_dir, durable=False) as first:
         pass
-    with Servers(data_dir, durable=False) as second:
+    with Servers(used_dir, durable=False) as second:
         assert (second.database_url, second.nats_url) == (first.database_url, first.nats_url)
 
 
-async def test_a_second_user_is_refused_and_harms_nothing(data_dir):
-    with Servers(data_dir, durable=False) as first:
+async def test_a_second_user_is_refused_and_harms_nothing(used_dir):
+    with Servers(used_dir, durable=False) as first:
         with pytest.raises(DataDirInUse, match="Another process is using"):
-            Servers(data_dir).start()
+            Servers(used_dir).start()
         assert await query(first.database_url, "SELECT 1") == 1
 
 
-async def test_nothing_is_left_after_the_owner_is_killed(data_dir, start_owner):
-    owner, url = start_owner(OWNER, data_dir)
+async def test_nothing_is_left_after_the_owner_is_killed(used_dir, start_owner):
+    owner, url = start_owner(OWNER, used_dir)
     assert await query(url.strip(), "SELECT 1") == 1
     family = descendants(owner.pid)
     os.killpg(owner.pid, signal.SIGKILL)
     await until(lambda: all_gone(family))
 
 
-async def test_a_new_owner_can_start_straight_after_a_kill(data_dir, start_owner):
-    owner, url = start_owner(OWNER, data_dir)
+async def test_a_new_owner_can_start_straight_after_a_kill(used_dir, start_owner):
+    owner, url = start_owner(OWNER, used_dir)
     await query(url.strip(), "CREATE TABLE kept AS SELECT 42")
     owner.kill()
     owner.wait()
-    with Servers(data_dir, durable=False) as servers:
+    with Servers(used_dir, durable=False) as servers:
         assert await query(servers.database_url, "TABLE kept") == 42
 
 
-async def test_ctrl_c_leaves_the_servers_up_until_their_owner_has_drained(data_dir, start_owner):
-    owner, url = start_owner(OWNER, data_dir)
+async def test_ctrl_c_leaves_the_servers_up_until_their_owner_has_drained(used_dir, start_owner):
+    owner, url = start_owner(OWNER, used_dir)
     family = descendants(owner.pid)
     os.killpg(owner.pid, signal.SIGINT)
     assert owner.stdout.readline() == "draining\n"
@@ -85,12 +85,13 @@ async def test_ctrl_c_leaves_the_servers_up_until_their_owner_has_drained(data_d
     assert all_gone(family)
 
 
-def test_when_one_fails_to_start_the_other_is_stopped(data_dir):
+async def test_when_one_fails_to_start_the_other_is_stopped(data_dir):
     (data_dir / "postgres" / "cluster").mkdir(parents=True)
-    before = descendants(os.getpid())
+    before, servers = descendants(os.getpid()), Servers(data_dir)
     with pytest.raises(LaunchError, match="Cannot read the Postgres data"):
-        Servers(data_dir).start()
-    assert all_gone(descendants(os.getpid()) - before)
+        servers.start()
+    # The Postgres that other tests share is a descendant too, and its workers come and go.
+    await until(lambda: all_gone(descendants(os.getpid()) - before))
 
 
 def test_a_file_in_place_of_the_data_directory_is_reported(data_dir):
