@@ -8,7 +8,7 @@ from aiohttp import web
 from longturn.engine.backend import open_backend
 from longturn.engine.desk import Desk
 from longturn.service.errors import Misconfigured
-from longturn.service.probes import Probes
+from longturn.service.probes import BACKLOG, Probes
 from longturn.service.settings import Settings
 from longturn.service.tasks import Tasks
 from longturn_gateway import app
@@ -53,7 +53,7 @@ async def serve(
         try:
             # So that a request is not refused only because it came a moment before the connection.
             await backend.bus.until_connected(1.0)
-            await web.SockSite(server, listener).start()
+            await web.SockSite(server, listener, backlog=BACKLOG).start()
             await backend.store.database.usable_until(stop)
             await tasks.cancel()
             await intake.queue.handlers.finished()

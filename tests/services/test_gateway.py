@@ -1,7 +1,11 @@
 """Submitting over HTTP and on the bus, reading, refusing, and who may do what."""
 
 import asyncio
+import contextlib
 import json
+import socket
+import sys
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -230,3 +234,13 @@ async def test_named_tokens_have_scopes_and_sign_their_approvals(stack):
     assert await status("s", "DELETE", "/v1/jobs/j") == 403
     stack.http.headers["Authorization"] = "Bearer root"
     assert (await stack.events("j", "approval.decided"))[0]["by"] == "on-call"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS caps every backlog at 128")
+async def test_a_burst_of_connections_waits_for_a_busy_gateway(stack):
+    await stack.add_gateway()
+    address = "127.0.0.1", urlsplit(stack.url).port
+    with contextlib.ExitStack() as exits:
+        # These block the loop that would accept them, so one that found no room would time out.
+        waiting = [exits.enter_context(socket.create_connection(address, 5)) for _ in range(300)]
+        assert {each.getpeername() for each in waiting} == {address}

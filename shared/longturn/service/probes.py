@@ -14,6 +14,8 @@ from longturn.service.errors import Misconfigured, Unavailable
 
 log = logging.getLogger(__name__)
 
+BACKLOG = 4096  # a connection past these is dropped, and its client backs off for seconds
+
 Check = Callable[[], Awaitable[None]]
 
 
@@ -69,7 +71,7 @@ class Probes:
         await runner.setup()
         try:
             if listener:
-                await web.SockSite(runner, listener).start()
+                await web.SockSite(runner, listener, backlog=BACKLOG).start()
             yield
         finally:
             await runner.cleanup()
@@ -79,7 +81,7 @@ def listen(host: str, port: int) -> socket.socket:
     """Bind before anything else starts, so that a port in use is the first thing said."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except (OSError, OverflowError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise Misconfigured(
