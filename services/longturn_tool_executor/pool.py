@@ -93,7 +93,8 @@ class Pool:
         with contextlib.suppress(Unavailable):
             await self._beat()
         try:
-            await asyncio.wait_for(self._queue.handlers.finished(), grace)
+            async with asyncio.timeout(grace):
+                await self._queue.handlers.finished()
         except TimeoutError:
             log.warning(
                 "calls_abandoned", extra={"pool": self.name, "count": len(self._executions)}
