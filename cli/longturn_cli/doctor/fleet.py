@@ -7,7 +7,6 @@ from longturn_cli.doctor.findings import Finding
 from longturn_cli.view.wording import counted
 
 LONG_WAIT_SECONDS = 60.0
-START_RUNNER = "Start one: `longturn runner`."
 HOLD_FIXES = {
     "api_key": "Restart the runners with a valid ANTHROPIC_API_KEY.",
     "billing": "Add credit to the Anthropic account. The jobs then go on by themselves.",
@@ -42,7 +41,7 @@ def held(check: str, kind: str, detail: str) -> Finding:
 def _runners(capacity: Capacity | None, turns: Backlog) -> Finding:
     if capacity is None:
         detail = f"No runner is running; {_waiting(turns, 'turn')}."
-        return Finding("runners", "problem", detail, START_RUNNER)
+        return Finding("runners", "problem", detail, "Start one: `longturn runner`.")
     return _load("runners", "runner", capacity, turns, "turn")
 
 

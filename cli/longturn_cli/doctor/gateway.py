@@ -9,10 +9,6 @@ from longturn_cli.doctor.findings import Finding, Findings
 from longturn_cli.view.wording import counted
 
 JOBS_SAMPLED = 200  # of each status
-_ABSENT = {
-    "no_runner": fleet.START_RUNNER,
-    "no_executor": "Start one: `longturn executor APP`.",
-}
 
 
 async def check(url: str | None, *, with_jobs: bool) -> Findings:
@@ -50,8 +46,9 @@ async def _waits(client: AsyncClient) -> list[Finding]:
 
 
 def _blocked(blocker: Blocker) -> Finding | None:
-    if blocker.kind in _ABSENT:
-        return Finding("jobs", "problem", blocker.detail, _ABSENT[blocker.kind])
+    if blocker.kind in ("no_runner", "no_executor"):
+        cause, _, fix = blocker.detail.partition(". ")
+        return Finding("jobs", "problem", f"{cause}.", fix)
     if blocker.kind in (*fleet.HOLD_FIXES, "rate_limit"):
         return fleet.held("jobs", blocker.kind, blocker.detail)
     return None
