@@ -83,6 +83,7 @@ async def test_a_sound_deployment_passes_every_check(stack, examine):
     assert not report.problems()
 
 
+@pytest.mark.unmigrated
 async def test_empty_servers_are_told_to_migrate_and_are_left_empty(stack, examine, doctor):
     report = await examine(**stack.settings)
     code, text = await doctor(**stack.settings)

@@ -10,9 +10,11 @@ from longturn.service.errors import Misconfigured
 from longturn.store.database import SCHEMA_VERSION
 from tests.notifier.receivers import Receiver
 from tests.notifier.steps import add_notifier, query, settled
-from tests.notifier.test_migrations import fetch
 from tests.release import cases, databases
+from tests.release.test_migrations import fetch
 from tests.services.agents import agent
+
+pytestmark = pytest.mark.unmigrated
 
 STORED = sorted(databases.STORED.glob("*.json.gz"))
 AS_LEFT = {

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
+from longturn.store import migrate
 from longturn_cli.embedded import Nats, Postgres
 
 POSTGRES_IMAGE = "postgres:17-alpine"
@@ -30,10 +31,10 @@ class PostgresServer:
     url: str
 
     @contextlib.contextmanager
-    def database(self):
-        """Yield the URL of a new empty database, and drop it afterwards."""
+    def database(self, template="template1"):
+        """Yield the URL of a new database, empty by default, and drop it afterwards."""
         name = f"test_{secrets.token_hex(8)}"
-        self._execute(f"CREATE DATABASE {name}")
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         try:
             yield urlsplit(self.url)._replace(path=f"/{name}").geturl()
         finally:
@@ -47,9 +48,13 @@ class PostgresServer:
             finally:
                 await connection.close()
 
-        # In another thread, which leaves the test's event loop alone, running or not.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, execute()).result()
+        _run(execute())
+
+
+def _run(work):
+    """In another thread, which leaves the test's event loop alone, running or not."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, work).result()
 
 
 @pytest.fixture(scope="session")
@@ -59,10 +64,19 @@ def postgres_server():
         yield PostgresServer(url)
 
 
-@pytest.fixture
-def database_url(postgres_server):
-    """An empty database of the test's own."""
+@pytest.fixture(scope="session")
+def migrated_template(postgres_server):
     with postgres_server.database() as url:
+        _run(migrate.upgrade(lambda: asyncpg.connect(url)))
+        yield urlsplit(url).path[1:]
+
+
+@pytest.fixture
+def database_url(request, postgres_server):
+    """A database of the test's own. It is empty, except that a `stack` is spared the migrations."""
+    spared = "stack" in request.fixturenames and not request.node.get_closest_marker("unmigrated")
+    template = request.getfixturevalue("migrated_template") if spared else "template1"
+    with postgres_server.database(template) as url:
         yield url
 
 
