@@ -1,6 +1,7 @@
 """One attempt at a turn: from its request to what the core is told, and what viewers see of it."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 
 from longturn.bus.messages import Delta, Snapshot
@@ -36,6 +37,7 @@ class Attempt:
         self.streaming = True
         self.frozen_until = 0.0
         self.unwatched_until = 0.0
+        self.viewed_at = -math.inf
         self._prices = backend.prices
         self._tracing = backend.tracing
         self._request_id: str | None = None

@@ -18,6 +18,8 @@ from longturn_agent_runner.attempt import Attempt
 
 COALESCE_SECONDS = 0.1
 UNWATCHED_SECONDS = 2.0  # between the deltas of a turn whose last delta nobody heard
+VIEWED_SECONDS = 2.0
+CROWD = 400  # turns on one runner, from which the unwatched give way to the watched
 FREEZE_SECONDS = 2.0
 
 
@@ -55,6 +57,7 @@ class Live:
             now = self._clock()
             for attempt in list(self._held.values()):
                 if attempt.frozen_until < now and attempt.unwatched_until < now:
+                    attempt.reply.at_leisure = False
                     await self.flush(attempt)
 
     async def flush(self, attempt: Attempt) -> None:
@@ -70,7 +73,8 @@ class Live:
         asked = msgspec.json.decode(message.data, type=SnapshotRequest)
         snapshot = Snapshot()
         if attempt := self._held.get(asked.job):
-            attempt.unwatched_until = 0.0
+            attempt.unwatched_until, attempt.viewed_at = 0.0, self._clock()
+            attempt.reply.at_leisure = False
             snapshot = attempt.snapshot(for_the_log=asked.freeze)
             if asked.freeze:
                 # The turn is about to be cut short, and viewers must not see more than is stored.
@@ -80,5 +84,8 @@ class Live:
     async def _on_unheard(self, answer: Msg) -> None:
         """NATS itself answers a message that had no subscriber. The text waits, and is not lost."""
         attempt = self._held.get(answer.subject.rpartition(".")[2])
-        if attempt and (answer.headers or {}).get("Status") == NO_RESPONDERS_STATUS:
-            attempt.unwatched_until = self._clock() + UNWATCHED_SECONDS
+        unheard = (answer.headers or {}).get("Status") == NO_RESPONDERS_STATUS
+        # A viewer's request for a snapshot can overtake the answer to a delta from before it came.
+        if attempt and unheard and (now := self._clock()) > attempt.viewed_at + VIEWED_SECONDS:
+            attempt.unwatched_until = now + UNWATCHED_SECONDS
+            attempt.reply.at_leisure = len(self._held) >= CROWD

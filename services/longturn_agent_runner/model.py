@@ -16,6 +16,8 @@ from longturn_agent_runner.request import Request
 
 CONNECT_SECONDS = 10.0
 STALL_SLACK = 0.01
+LEISURE_SECONDS = 0.25
+TRICKLE_BYTES = 4096
 
 Headers = Mapping[str, str]
 
@@ -37,7 +39,8 @@ class Model:
             max_retries=0,
             # A read timeout would set two timers for each delta. `_read` watches for silence.
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            http_client=anthropic.DefaultAioHttpClient(limits=pool),
+            # A `base_url` is the simulator in this process, which no proxy could reach.
+            http_client=anthropic.DefaultAioHttpClient(limits=pool, trust_env=base_url is None),
         )
         self._url = str(self._client.base_url.join("v1/messages"))
 
@@ -94,6 +97,8 @@ class Model:
             if (now := clock()) > renew_at:
                 renew_at = now + slack
                 silence.reschedule(renew_at + self._stall_seconds)
+            if reply.at_leisure and len(chunk) < TRICKLE_BYTES and not reply.complete:
+                await asyncio.sleep(min(LEISURE_SECONDS, slack))
 
     async def _post(self, request: Request) -> httpx2.Response:
         betas = {"anthropic-beta": ",".join(request.betas)} if request.betas else {}

@@ -57,6 +57,7 @@ class Reply:
         self.seconds_to_first_block: float | None = None
         self._asked_at = time.monotonic()
         self.complete = False
+        self.at_leisure = False  # its deltas may be left to pile up, and be read several at once
         self.model = ""
         self.usage: dict[str, Any] = {}
         self.stop_reason: str | None = None

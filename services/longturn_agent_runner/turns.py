@@ -30,7 +30,7 @@ from longturn_agent_runner.settings import RunnerSettings
 
 log = logging.getLogger(__name__)
 
-TAKE_AT_ONCE = 100
+TAKE_AT_ONCE = 32  # starting more in one go would keep every stream waiting
 TAKEN_FOR_SECONDS = 2.0  # how long other runners pass over a turn that one is about to start
 HAND_BACK_SECONDS = 5.0
 

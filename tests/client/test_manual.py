@@ -1,4 +1,5 @@
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -28,5 +29,10 @@ def test_the_client_examples_run(monkeypatch, capsys):
 def test_the_example_test_passes_whatever_the_environment_holds(monkeypatch):
     for name in ("DATABASE_URL", "NATS_URL", "URL", "TOKEN", "NOTIFY_TARGETS", "LEASE_SECONDS"):
         monkeypatch.setenv(f"LONGTURN_{name}", "not to be read")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
     exec(TEST, scope := {})
-    scope["test_no_refund_without_a_policy_check"]()
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        scope["test_no_refund_without_a_policy_check"]()

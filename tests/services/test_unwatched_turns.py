@@ -8,7 +8,7 @@ import pytest
 from longturn_agent_runner import live
 from longturn_simulator import Pause, Reply
 from tests.services.agents import agent
-from tests.services.test_steering import read_text, watching
+from tests.services.test_steering import FIFTY_WORDS, read_text, watching
 from tests.support.waiting import until
 
 
@@ -52,3 +52,17 @@ async def test_a_subscriber_on_the_bus_gets_what_was_held_back(stack, unwatched)
         if (heard := json.loads(message.data))["type"] == "delta" and heard["block"] == 1:
             break
     assert (heard["offset"], heard["text"]) == (0, "Two")
+
+
+async def test_a_turn_that_is_read_at_leisure_ends_whole(stack, monkeypatch):
+    monkeypatch.setattr(live, "CROWD", 1)
+    at_leisure, on_unheard = asyncio.Event(), live.Live._on_unheard
+
+    async def noting(self, answer):
+        await on_unheard(self, answer)
+        if any(attempt.reply.at_leisure for attempt in self._held.values()):
+            at_leisure.set()
+
+    monkeypatch.setattr(live.Live, "_on_unheard", noting)
+    await stack.start(agent(), [Reply("One", Pause(at_leisure), FIFTY_WORDS)])
+    assert (await stack.run())["output"].endswith(FIFTY_WORDS)
