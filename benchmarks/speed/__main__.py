@@ -1,4 +1,4 @@
-"""Measures the figures in docs/performance.md, and prints them as a Markdown table."""
+"""Measures the figures in docs/performance.md, and prints them as Markdown tables."""
 
 import argparse
 import contextlib
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.speed import chart
+from benchmarks.speed import chart, targets
 from benchmarks.speed.contenders import PEERS, Contender, Longturn, Peer
 from benchmarks.speed.load import Load
 from benchmarks.speed.workloads import WORKLOADS
@@ -49,6 +49,11 @@ async def main(arguments: argparse.Namespace, directory: Path) -> None:
                 print(
                     f"| {figure} | {' | '.join(cell(values.get(n)) for n in names)} |", flush=True
                 )
+    if not (arguments.workloads or arguments.bare):
+        print("\n| Ratio or figure | Target | Measured | |\n|---|---|--:|---|")
+        for target in targets.of(table):
+            verdict = "met" if target.met else "**missed**"
+            print(f"| {target.name} | {target.wanted} | {cell(target.measured)} | {verdict} |")
     if arguments.chart:
         arguments.chart.write_text(chart.draw(table))
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median, quantiles
@@ -22,7 +22,7 @@ Runs = dict[str, list[Measured]]
 
 ROUNDS = 3
 RESTING_JOBS = 100_000
-IDLE_SECONDS = 10
+IDLE_SECONDS = 30
 
 
 async def taking_turns(field: Sequence[Contender], load: Load, rounds: int = ROUNDS) -> Runs:
@@ -48,20 +48,30 @@ def cpu_ms(runs: list[Measured], load: Load, process: str | None = None) -> floa
     return median(used) * 1000 / load.turns
 
 
+def shares(ours: Longturn, runs: Runs, load: Load) -> Iterator[tuple[str, dict[str, float]]]:
+    for process in ours.pids:
+        if process != "notifier":  # which has nothing to deliver here
+            yield f"- of that, {process}", {ours.name: cpu_ms(runs[ours.name], load, process)}
+
+
 async def throughput(ours: Longturn, peers: list[Contender]) -> Rows:
     load = Load(jobs=200, at_once=50, steps=5)
     runs = await taking_turns([ours, *peers], load)
     yield "Turns a second", {n: load.turns / median(m.seconds for m in r) for n, r in runs.items()}
     yield "CPU per turn, ms", {name: cpu_ms(r, load) for name, r in runs.items()}
-    for process in ours.pids:
-        yield f"- of that, {process}", {ours.name: cpu_ms(runs[ours.name], load, process)}
+    for row in shares(ours, runs, load):
+        yield row
 
 
 async def step(ours: Longturn, peers: list[Contender]) -> Rows:
-    runs = await taking_turns([ours, *peers], Load(jobs=14, steps=5))
+    load = Load(jobs=40, steps=5)
+    runs = await taking_turns([ours, *peers], load)
     yield "Step, median ms", {name: median(step_ms(r)) for name, r in runs.items()}
     yield "Step, p99 ms", {name: p99(step_ms(r)) for name, r in runs.items()}
-    writes = step_ms((await taking_turns([ours], Load(jobs=14, steps=5, tool="write")))[ours.name])
+    yield "CPU per turn, one at a time, ms", {name: cpu_ms(r, load) for name, r in runs.items()}
+    for row in shares(ours, runs, load):
+        yield row
+    writes = step_ms((await taking_turns([ours], Load(jobs=40, steps=5, tool="write")))[ours.name])
     yield "Write step, median ms", {ours.name: median(writes)}
     yield "Write step, p99 ms", {ours.name: p99(writes)}
 
@@ -89,12 +99,14 @@ async def pace(ours: Longturn, peers: list[Contender]) -> Rows:
     load = Load(jobs=100, at_once=100, deltas=200)
     runs = await taking_turns([ours, *peers[:1]], load)
     yield "CPU per turn of 200 deltas, ms", {name: cpu_ms(r, load) for name, r in runs.items()}
+    for row in shares(ours, runs, load):
+        yield row
 
 
 async def many(ours: Longturn, peers: list[Contender]) -> Rows:
     ours.delays.clear()
     runner, peak = psutil.Process(ours.pids["runner"]), 0
-    running = asyncio.create_task(ours.run(Load(jobs=1_000, at_once=1_000, deltas=200)))
+    running = asyncio.create_task(taking_turns([ours], Load(1_000, at_once=1_000, deltas=200)))
     while not (await asyncio.wait([running], timeout=0.25))[0]:
         peak = max(peak, runner.memory_info().rss)
     running.result()
