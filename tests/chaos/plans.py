@@ -34,7 +34,9 @@ def script(seed):
         order = order_in(request.first_text)
         if request.compacting:
             return Reply(Pause(TURN_SECONDS, pings=True), f"Working on order <{order}>.")
-        return plan(seed, order)[request.turn]
+        turns = plan(seed, order)
+        # A late result that arrives during the last turn is news, and gets one more answer.
+        return turns[min(request.turn, len(turns) - 1)]
 
     return reply
 
