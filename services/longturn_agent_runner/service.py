@@ -8,6 +8,7 @@ from nats.aio.msg import Msg
 
 from longturn.bus import subjects
 from longturn.bus.connection import Handler
+from longturn.bus.stranded import Stranded
 from longturn.core.limits import MIB
 from longturn.engine.backend import Backend, open_backend
 from longturn.engine.desk import QUEUE_GROUP, Desk
@@ -75,7 +76,7 @@ async def run(
         duties.every(settings.beat_seconds, turns.beat)
         duties.every(settings.beat_seconds, turns.live.pulse_all)
         duties.every(settings.beat_seconds, turns.gates.refresh)
-        duties.every(2 * settings.beat_seconds, backend.topology.free_stranded_calls)
+        duties.every(2 * settings.beat_seconds, Stranded(backend.topology).free)
         duties.every(LINE_SECONDS, turns.take, turns.line_moved)
         duties.every(settings.beat_seconds, sweeper.listen)
         duties.every(TICK_SECONDS, sweeper.sweep, sweeper.alarm)

@@ -164,7 +164,8 @@ class Broker:
             return {"consumers": list(stream.consumers)}
         if (kind, verb) == ("CONSUMER", "INFO"):
             # This broker never loses track of a message, so all that it holds is counted.
-            return {"num_pending": len(stream.queue), "num_ack_pending": 0}
+            floor = {"stream_seq": 0}
+            return {"num_pending": len(stream.queue), "num_ack_pending": 0, "ack_floor": floor}
         if (kind, verb) == ("CONSUMER", "CREATE"):
             stream.consumers.setdefault(names[1], Consumer(self, stream, body["config"]))
         elif (kind, verb) == ("STREAM", "PURGE"):
