@@ -36,17 +36,16 @@ class Outlook(NamedTuple):
     line: bool  # turns wait for a runner, now or later
 
 
+# Not EXISTS: behind a pooler the planner is left to itself, and only an order keeps it to an index.
 _OUTLOOK = """
 SELECT
-    EXISTS (
-        SELECT FROM longturn.work WHERE kind = ANY($1) AND due <= now()
-            AND kind <> 'turn' AND holder IS NULL
-    ),
-    EXISTS (
-        SELECT FROM longturn.work WHERE kind IN ('turn', 'call') AND due <= now()
-            AND holder IS NOT NULL
-    ),
-    EXISTS (SELECT FROM longturn.work WHERE kind = 'turn' AND holder IS NULL)
+    (SELECT true FROM longturn.work
+     WHERE kind = ANY($1) AND kind <> 'turn' AND due <= now() AND holder IS NULL
+     ORDER BY kind, due LIMIT 1),
+    (SELECT true FROM longturn.work
+     WHERE kind IN ('turn', 'call') AND due <= now() AND holder IS NOT NULL
+     ORDER BY kind, due LIMIT 1),
+    (SELECT true FROM longturn.work WHERE kind = 'turn' AND holder IS NULL ORDER BY lane LIMIT 1)
 """
 
 _ROW = "w.job, w.key, w.token, w.kind, w.lane, w.holder"
@@ -144,7 +143,7 @@ class Owed:
     async def outlook(self, kinds: Collection[Kind]) -> Outlook:
         """What there is to take. It changes nothing, and is all that an idle runner asks."""
         (row,) = await self._database.fetch(_OUTLOOK, list(kinds))
-        return Outlook(*row)
+        return Outlook(*map(bool, row))
 
     async def take_turns(self, limit: int, closed: Collection[str], retry_in: float) -> list[Row]:
         """The next turns in line, except those of `closed` models."""
