@@ -18,7 +18,7 @@ from longturn_agent_runner.attempt import Attempt
 
 COALESCE_SECONDS = 0.1
 UNWATCHED_SECONDS = 2.0  # between the deltas of a turn whose last delta nobody heard
-VIEWED_SECONDS = 2.0
+VIEWED_SECONDS = 2.0  # for how long a snapshot proves that a turn is watched
 CROWD = 400  # turns on one runner, from which the unwatched give way to the watched
 FREEZE_SECONDS = 2.0
 

@@ -15,9 +15,9 @@ from longturn_agent_runner.reply import BrokenStream, Reply
 from longturn_agent_runner.request import Request
 
 CONNECT_SECONDS = 10.0
-STALL_SLACK = 0.01
+STALL_SLACK = 0.01  # a stall is noticed late by up to this share of its time
 LEISURE_SECONDS = 0.25
-TRICKLE_BYTES = 4096
+TRICKLE_BYTES = 4096  # a stream that brings more than this at once is never kept waiting
 
 Headers = Mapping[str, str]
 
@@ -71,12 +71,11 @@ class Model:
                 return faults.of_error(None, error.error, headers, billed=bool(reply.blocks))
             code, message = "malformed_reply", str(error)
         except TimeoutError:
-            code, message = "time_limit", f"The turn took over {request.time_limit:.0f} seconds."
-            if silence.expired():
-                code, message = (
-                    "stalled",
-                    f"The API was silent for {self._stall_seconds:g} seconds.",
-                )
+            code, message = (
+                ("stalled", f"The API was silent for {self._stall_seconds:g} seconds.")
+                if silence.expired()
+                else ("time_limit", f"The turn took over {request.time_limit:.0f} seconds.")
+            )
         except (anthropic.APIConnectionError, httpx2.HTTPError, OSError) as error:
             if not headers:
                 return _unreachable(error)
