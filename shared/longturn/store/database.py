@@ -42,6 +42,13 @@ _OUTAGES = (
 )
 
 
+def _unless_abandoned_connect(record: logging.LogRecord) -> bool:
+    """asyncpg leaves an error unread if a timeout strikes just as its socket opens. It is noise."""
+    error = record.exc_info[1] if record.exc_info else None
+    unread = record.getMessage().startswith("Future exception was never retrieved")
+    return not (unread and str(error) == "unexpected connection_lost() call")
+
+
 class Database:
     """A small pool. It drops a connection at the first doubt, where asyncpg's waits for it."""
 
@@ -53,6 +60,7 @@ class Database:
         self._preparing = asyncio.Lock()
         self._prepared = False
         self._down = False
+        logging.getLogger("asyncio").addFilter(_unless_abandoned_connect)
 
     async def fetch(
         self, statement: str, *arguments: Any, timeout: float = TIMEOUT_SECONDS
