@@ -42,11 +42,16 @@ class Requires:
     max_age: float | timedelta | None = None
 
 
-class Options(TypedDict, total=False):
-    """The keywords of `tool`."""
+class Naming(TypedDict, total=False):
+    """The keywords that belong to one tool."""
 
     name: str | None
     description: str | None
+
+
+class Policy(TypedDict, total=False):
+    """The keywords that several tools can share."""
+
     effect: Effect
     approval: bool | Callable[[dict[str, Any]], object] | None
     approval_timeout: float | timedelta | None
@@ -55,6 +60,11 @@ class Options(TypedDict, total=False):
     pool: str | None
     timeout: float | timedelta | None
     retries: int | None
+
+
+class Options(Naming, Policy, total=False):
+    """The keywords of `tool`."""
+
     remote: bool
 
 

@@ -1,32 +1,18 @@
 """The keywords that set the policy of a server's tools: of all of them, and of one."""
 
-from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
-from typing import Any, TypedDict
+from collections.abc import Mapping
 
-from longturn.core.definition import Effect
 from longturn.declare import checks
 from longturn.declare.errors import DefinitionError
-from longturn.declare.tools import Requires
+from longturn.declare.tools import Naming, Policy
 
 
-class ServerOptions(TypedDict, total=False):
-    """The keywords of `tool` that several tools can share, and `atomic`."""
-
-    effect: Effect
-    approval: bool | Callable[[dict[str, Any]], object] | None
-    approval_timeout: float | timedelta | None
-    requires: Sequence[Requires]
-    identity: str | Sequence[str]
-    pool: str | None
-    timeout: float | timedelta | None
-    retries: int | None
+class ServerOptions(Policy, total=False):
     atomic: bool
 
 
-class ToolOptions(ServerOptions, total=False):
-    name: str | None
-    description: str | None
+class ToolOptions(ServerOptions, Naming, total=False):
+    pass
 
 
 def check_options(options: ServerOptions, overrides: Mapping[str, ToolOptions]) -> None:
@@ -36,7 +22,7 @@ def check_options(options: ServerOptions, overrides: Mapping[str, ToolOptions]) 
     ):
         raise checks.wrong("overrides", overrides, 'a dict such as {"search": {"effect": "read"}}')
     for keyword in options:
-        if keyword in ToolOptions.__optional_keys__ - ServerOptions.__optional_keys__:
+        if keyword in Naming.__optional_keys__:
             raise DefinitionError(
                 f"each tool has its own `{keyword}`. Give it in `overrides`, as in"
                 f' {{"search": {{"{keyword}": "..."}}}}.'
