@@ -16,7 +16,7 @@ COPY services services
 COPY cli cli
 RUN /opt/build/bin/uv pip install --no-deps --build-constraints requirements/build.txt .
 
-FROM python:3.11-slim
+FROM python:3.11-slim AS base
 # A new volume at /data takes this owner.
 RUN useradd --uid 10001 --user-group --no-create-home longturn \
     && install -d -o longturn -g longturn /data
@@ -27,3 +27,16 @@ WORKDIR /app
 USER 10001:10001
 ENTRYPOINT ["longturn"]
 CMD ["--help"]
+
+# For the executors of a sandbox's pool: `docker build --target sandbox`.
+FROM base AS sandbox
+# They go to the image's own Python, which commands use. longturn's is not visible to them.
+ARG PACKAGES="pandas matplotlib"
+USER root
+RUN apt-get update && apt-get install --yes --no-install-recommends bubblewrap \
+    && rm -rf /var/lib/apt/lists/* \
+    && /usr/local/bin/python -m pip install --no-cache-dir --only-binary=:all: $PACKAGES
+USER 10001:10001
+
+# The last stage is the one that is built by default.
+FROM base

@@ -15,7 +15,7 @@ DIRECTORY = Path(__file__).parent
 
 def documents() -> dict[str, str]:
     """Each file's text, by its name."""
-    bodies = [route.takes for route in ROUTES if route.takes and route.method != "GET"]
+    bodies = [route.body for route in ROUTES if route.body]
     replies = [r.reply for r in ROUTES if isinstance(r.reply, type) and r.reply is not bytes]
     http = [*bodies, *replies, views.Problem, *openapi.STREAMED.values()]
     made = {

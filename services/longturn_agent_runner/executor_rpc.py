@@ -30,6 +30,7 @@ from longturn.core.rules import calls
 from longturn.engine import job_secrets, media, settlement
 from longturn.engine.apply import Engine, NoSuchJob
 from longturn.engine.files import read_file
+from longturn.engine.outbox import skills_file
 from longturn.engine.rpc_server import OK, STALE, ExecutorRpcServer, Malformed
 from longturn.live import ToolProgress
 from longturn.service.cache import Cache
@@ -235,6 +236,9 @@ class CallHandlers:
         return await media.fit(result.content, self._engine.system.in_thread)
 
     async def _read_file(self, job: Job, name: str) -> bytes | None:
+        if name == skills_file(job):
+            skills = (await self._engine.definition(job)).agent.skills
+            return encode({f"{s.name}/{path}": d for s in skills for path, d in s.files.items()})
         with self._engine.budget.share(FETCH_PATIENCE_SECONDS) as share:
             return await read_file(self._engine, job, name, share)
 

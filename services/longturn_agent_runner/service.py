@@ -71,7 +71,7 @@ async def serve(
         client = ModelClient(provider, own.stall_seconds)
         stack.push_async_callback(client.close)
         spans = await stack.enter_async_context(tracing.from_environment("runner"))
-        catalog = Catalog(settings.model_aliases, provider.has_compaction)
+        catalog = Catalog(settings.model_aliases, (*provider.unsupported, *own.unsupported))
         api = ModelApi(client, Prices.load(settings.prices, settings.model_aliases), spans, catalog)
         store, bus = await stack.enter_async_context(connect(settings, "runner"))
         engine = await stack.enter_async_context(

@@ -15,6 +15,7 @@ from longturn_simulator.script import (
     StreamError,
     Text,
     Thinking,
+    ToolSearch,
     WebSearch,
 )
 from longturn_simulator.server import Simulator
@@ -37,5 +38,6 @@ __all__ = [
     "Text",
     "Thinking",
     "ToolResult",
+    "ToolSearch",
     "WebSearch",
 ]

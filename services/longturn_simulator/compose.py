@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from longturn_simulator import signatures, wire
+from longturn_simulator import signatures, tools, wire
 from longturn_simulator.prompt import Prompt
 from longturn_simulator.request import Request, written_summary
 from longturn_simulator.script import (
@@ -19,6 +19,7 @@ from longturn_simulator.script import (
     ReplyBlock,
     Text,
     Thinking,
+    ToolSearch,
     WebSearch,
 )
 from longturn_simulator.wire import BYTES_PER_TOKEN, Json, count_tokens, decode, encode, utf8
@@ -58,6 +59,7 @@ class ReplyBuilder:
         self.prefix = replace(prompt.prefix)
         self._reply = reply
         self._new_id = new_id
+        self._tools = request.body.get("tools") or []
         self._open_calls = dict(prompt.open_server_calls)
         display = (request.body.get("thinking") or {}).get("display")
         self._shows_thinking = display not in (None, "omitted")
@@ -143,6 +145,8 @@ class ReplyBuilder:
                 )
             case WebSearch():
                 self._write_search(block)
+            case ToolSearch():
+                self._write_tool_search(block.query)
             case _:
                 self.output_tokens += count_tokens(encode(block))
                 self._add(block)
@@ -191,6 +195,15 @@ class ReplyBuilder:
             self._write_call("server_tool_use", call_id, "web_search", {"query": search.query})
         if search.answered and not self._truncated:
             self._add(_search_result(call_id, list(search.results)))
+
+    def _write_tool_search(self, query: str) -> None:
+        call_id = self._new_id("srvtoolu")
+        self._write_call("server_tool_use", call_id, "tool_search_tool_bm25", {"query": query})
+        names = tools.search(self._tools, query)
+        references = [{"type": "tool_reference", "tool_name": name} for name in names]
+        found = {"type": "tool_search_tool_search_result", "tool_references": references}
+        if not self._truncated:
+            self._add({"type": "tool_search_tool_result", "tool_use_id": call_id, "content": found})
 
     def _spend(self, text: str) -> str:
         """Count `text` as output, and return as much of it as the budget allows."""

@@ -79,6 +79,12 @@ def read_blocks(content: str | list[Json] | None, place: str, path: str) -> list
     return [_read_block(block, place, f"{path}.{at}") for at, block in enumerate(blocks)]
 
 
+def tools_found_in(block: Block) -> list[str]:
+    found = block.data.get("content") if block.type == "tool_search_tool_result" else None
+    references = found.get("tool_references", ()) if isinstance(found, dict) else ()
+    return [reference["tool_name"] for reference in references]
+
+
 def breakpoints_of(data: Json, path: str) -> tuple[str, ...]:
     if (marker := data.get("cache_control")) is None:
         return ()

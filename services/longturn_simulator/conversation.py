@@ -6,7 +6,7 @@ Consecutive messages of one role are one turn, as they are to the API.
 from typing import NamedTuple
 
 from longturn_simulator import signatures
-from longturn_simulator.content import Block, Message
+from longturn_simulator.content import Block, Message, tools_found_in
 from longturn_simulator.errors import Invalid, require_beta
 from longturn_simulator.models import COMPACTION_BETA
 from longturn_simulator.wire import Json
@@ -137,6 +137,9 @@ class Conversation:
             call = self.open_server_calls.pop(block.data["tool_use_id"], None)
             if call is None:
                 raise self._invalid(at, f"`{block.type}` has no `server_tool_use` before it")
+            for name in tools_found_in(block):
+                if name not in self._context.tools:
+                    raise self._invalid(at, f"Tool reference '{name}' not found in available tools")
 
     def _new_call_id(self, block: Block, at: int) -> str:
         call_id: str = block.data["id"]

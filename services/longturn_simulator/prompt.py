@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from longturn_simulator import cache, media, models, schemas, tools
-from longturn_simulator.content import MessageReader, read_blocks
+from longturn_simulator.content import Block, MessageReader, read_blocks, tools_found_in
 from longturn_simulator.conversation import (
     CheckContext,
     Conversation,
@@ -97,6 +97,8 @@ class PromptChecker:
             )
 
         blocks = setup + conversation.blocks
+        if declared.deferred:
+            blocks = [_with_found_tools(block, declared) for block in blocks]
         edges = [edge for block in blocks if block.image_edges for edge in block.image_edges]
         media.check_image_count(edges)
         dropped = [
@@ -121,6 +123,13 @@ class PromptChecker:
                 "messages: this model does not support assistant message prefill; "
                 "the conversation must end with a user message"
             )
+
+
+def _with_found_tools(block: Block, declared: tools.Tools) -> Block:
+    """The API puts a found tool's definition in the place of its reference."""
+    found = filter(None, map(declared.deferred.get, tools_found_in(block)))
+    added = sum(tool.tokens for tool in found)
+    return replace(block, tokens=block.tokens + added) if added else block
 
 
 def _not_json(error: Exception) -> Invalid:

@@ -55,6 +55,13 @@ class WebSearch:
 
 
 @dataclass(frozen=True)
+class ToolSearch:
+    """A server-side search among the request's `searchable` tools, by the words that they share."""
+
+    query: str
+
+
+@dataclass(frozen=True)
 class Pause:
     """A wait between blocks, for some seconds or for an event; silent unless `pings`."""
 
@@ -94,7 +101,7 @@ class Stall:
 
 
 Fault = StreamError | Cut | EndEarly | Stall
-ReplyBlock = Text | Thinking | RedactedThinking | Call | WebSearch | Pause | Json
+ReplyBlock = Text | Thinking | RedactedThinking | Call | WebSearch | ToolSearch | Pause | Json
 
 
 class Reply:
@@ -113,7 +120,7 @@ class Reply:
         usage: Json | None = None,
         fault: Fault | None = None,
     ) -> None:
-        kinds = (str, Text, Thinking, RedactedThinking, Call, WebSearch, Pause, dict)
+        kinds = (str, Text, Thinking, RedactedThinking, Call, WebSearch, ToolSearch, Pause, dict)
         for block in blocks:
             if not isinstance(block, kinds):
                 names = ", ".join(kind.__name__ for kind in kinds)

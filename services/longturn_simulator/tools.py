@@ -21,6 +21,13 @@ BOUNDS = (
     *("minLength", "maxLength", "maxItems"),
 )
 PROPERTY_NAME = "^[a-zA-Z0-9_.-]{1,64}$"
+FIXED_NAMES = {
+    "memory_20250818": "memory",
+    "tool_search_tool_bm25_20251119": "tool_search_tool_bm25",
+    "tool_search_tool_regex_20251119": "tool_search_tool_regex",
+}
+MAX_DEFERRED_TOOLS = 10_000
+FOUND_TOOLS = 5
 MAX_STRICT_TOOLS = 20
 MAX_OPTIONAL_PARAMETERS = 24
 MAX_UNION_PARAMETERS = 16
@@ -33,11 +40,12 @@ class Tools:
     blocks: list[Block]
     names: set[str]
     strict_schemas: list[Json]
+    deferred: dict[str, Block]  # they take no context until a search has found them
 
 
 @lru_cache(maxsize=64)
 def read_tools(raw: bytes) -> Tools:
-    tools = Tools([], set(), [])
+    tools = Tools([], set(), [], {})
     for at, data in enumerate(msgspec.json.decode(raw)):
         path = f"tools.{at}"
         if data.get("type") in (None, "custom"):
@@ -48,14 +56,37 @@ def read_tools(raw: bytes) -> Tools:
                 tools.strict_schemas.append(tool.input_schema)
         else:
             parse_as(data, schemas.ServerTool, path)
+            if data["name"] != FIXED_NAMES.get(data["type"], data["name"]):
+                raise Invalid(f"{path}.name: must be '{FIXED_NAMES[data['type']]}'")
         if data["name"] in tools.names:
             raise Invalid(f"{path}: tool names must be unique; `{data['name']}` is repeated")
         tools.names.add(data["name"])
         if not data.get("defer_loading"):
             tools.blocks.append(_as_block(data, path))
+        elif data.get("cache_control"):
+            raise Invalid(f"{path}: a tool with `defer_loading` cannot have `cache_control`")
+        else:
+            tools.deferred[data["name"]] = _as_block(data, path)
+    if len(tools.deferred) > MAX_DEFERRED_TOOLS or (tools.deferred and not tools.blocks):
+        raise Invalid(f"tools: at most {MAX_DEFERRED_TOOLS} may be deferred, and never all")
     if len(tools.strict_schemas) > MAX_STRICT_TOOLS:
         raise Invalid(f"tools: at most {MAX_STRICT_TOOLS} tools may be strict")
     return tools
+
+
+def search(declared: list[Json], query: str) -> list[str]:
+    """The deferred tools that share the most words with the query. It stands in for BM25."""
+    wanted = _words(query)
+    scores = {
+        tool["name"]: len(wanted & _words(encode(tool).decode()))
+        for tool in declared
+        if tool.get("defer_loading")
+    }
+    return sorted(filter(scores.get, scores), key=lambda name: -scores[name])[:FOUND_TOOLS]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.lower()))
 
 
 def check_strict_schema(schema: Json, path: str) -> None:

@@ -83,3 +83,14 @@ def test_usage_a_token_and_an_erasure(longturn, client):
     assert longturn("usage", "--owner", "cy").out == "Nothing has been spent.\n"
     with theirs, pytest.raises(ClientError, match="revoked"):
         theirs.jobs()
+
+
+def test_a_memory_is_listed_corrected_and_deleted(longturn):
+    ann = ("--owner", "ann")
+    assert longturn("memory", "desk", "a/b.md", "--write", "Tea.\n", *ann).out == "Written.\n"
+
+    assert "a/b.md" in longturn("memory", "desk", *ann).out
+    assert "add --owner" in " ".join(longturn("memory", "desk").out.split())
+    assert longturn("memory", "desk", "a/b.md", *ann).out == "Tea.\n"
+    assert longturn("memory", "desk", "a", "--delete", *ann).out == "Deleted.\n"
+    assert json.loads(longturn("memory", "desk", *ann, "--json").out)["files"] == []

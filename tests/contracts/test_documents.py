@@ -72,7 +72,7 @@ def test_only_request_bodies_refuse_unknown_fields(name):
     closed = {k for k, v in Document(name).named.items() if v.get("additionalProperties") is False}
 
     nested = {"Recording", "RecordedCall"}  # in a submission
-    assert closed <= {route.takes.__name__ for route in ROUTES if route.takes} | nested
+    assert closed <= {route.body.__name__ for route in ROUTES if route.body} | nested
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def stages():
 
 def build(root):
     """Return the directory of the programs that the final stage would have on its PATH."""
-    building, final = stages()
+    building, final, *_ = stages()
     source, env = root / "source", dict(os.environ)
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     source.mkdir()

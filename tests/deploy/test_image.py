@@ -12,7 +12,10 @@ def test_the_build_context_is_what_the_dockerfile_copies_and_no_more():
 
 
 def test_the_image_runs_as_a_numbered_user_that_is_not_root():
-    assert all(int(number) > 0 for number in dict(stages()[-1])["USER"].split(":"))
+    _, base, sandbox, default = map(dict, stages())
+    assert default == {"FROM": "base"}
+    for stage in (base, sandbox):
+        assert all(int(number) > 0 for number in stage["USER"].split(":"))
 
 
 def test_the_image_has_the_extras_and_no_tools_of_development(image_programs, tmp_path):

@@ -43,7 +43,16 @@ async def test_a_real_api_server_admits_everything_under_restricted_security(man
         create = ["create", "--namespace=longturn", "--dry-run=server", "--filename=-"]
         output(kubectl(*create, stdin="\n".join(map(bare, manifests.pods.values()))))
         as_root = kubectl(*create, stdin=bare(manifests.pods["gateway"], securityContext={}))
+        (tmp_path / "kustomization.yaml").write_text(json.dumps(_with("sandbox", tmp_path)))
+        output(kubectl("create", "namespace", "sandboxed"))
+        apply = ["apply", "--warnings-as-errors", "--namespace=sandboxed", "--kustomize", tmp_path]
+        assert "deployment.apps/pool-sandbox created" in output(kubectl(*apply))
     assert 'forbidden: violates PodSecurity "restricted' in as_root.stderr
+
+
+def _with(component, directory):
+    k8s = os.path.relpath(ROOT / "k8s", directory)
+    return {"resources": [f"{k8s}/base"], "components": [f"{k8s}/components/{component}"]}
 
 
 def test_every_container_is_bounded_and_read_only(manifests):
@@ -56,8 +65,7 @@ def test_every_container_is_bounded_and_read_only(manifests):
 
 
 def test_only_runners_get_a_federated_identity(tmp_path):
-    k8s = os.path.relpath(ROOT / "k8s", tmp_path)
-    overlay = {"resources": [f"{k8s}/base"], "components": [f"{k8s}/components/federated-identity"]}
+    overlay = _with("federated-identity", tmp_path)
     (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
 
     rendered = Kubectl(tmp_path).render(tmp_path)

@@ -39,15 +39,16 @@ async def stored_events(stack):
 
 async def test_nothing_that_is_left_names_the_owner_and_the_totals_stay(stack):
     gate, (charge, ledger) = Gate(), charging(approval=False, identity="card", once=True)
+    remember = Call("memory", {"command": "create", "path": "/memories/a", "file_text": OWNER})
     script = by_task(
-        File=[Reply(Call("report"), Call("charge", {"amount": 1, "card": OWNER}))],
+        File=[Reply(Call("report"), Call("charge", {"amount": 1, "card": OWNER}), remember)],
         Lost=[calling("charge", amount=13, card=f"{OWNER}2")],
         Ask=[calling("ask_user", question=OWNER)],
         Think=[Reply(Pause(asyncio.Event()))],
         Tree=[calling("delegate", agent="helper", task="slow")],
         slow=[calling("slow")],
     )
-    lead = agent(report, charge, subagents=[agent(gate.tool, name="helper")])
+    lead = agent(report, charge, subagents=[agent(gate.tool, name="helper")], memory=True)
     await stack.start(lead, script, secret_key=KEY, notify_allow="127.0.0.1")
     await add_notifier(stack)
     own = {
@@ -85,7 +86,8 @@ async def test_nothing_that_is_left_names_the_owner_and_the_totals_stay(stack):
     spent = await stack.get("/v1/usage?group_by=agent,model")
     assert await tables_with(stack, OWNER) >= {
         *("jobs", "log", "listings", "owners", "usage", "deliveries"),
-        *("identities", "uncertain_writes", "signals", "schedules"),
+        *("identities", "uncertain_writes", "signals", "schedules", "memory_files"),
+        "memory_changes",
     }
 
     assert await erase(stack) == 204

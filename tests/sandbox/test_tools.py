@@ -1,7 +1,5 @@
-import base64
 import fcntl
 import os
-import runpy
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -15,15 +13,7 @@ from longturn.service import ids
 from longturn.service.errors import Misconfigured
 from longturn_simulator import Call, Reply
 from tests.sandbox.kit import Kit, preflight
-from tests.support.deployment import ROOT
 from tests.support.waiting import until
-
-CLEANER = """
-import csv
-rows = csv.reader(open("my data.csv", encoding="cp1252", newline=""), delimiter=";")
-kept = dict.fromkeys(tuple(cell.strip() for cell in row) for row in rows if any(row))
-csv.writer(open("my data.clean.csv", "w", newline="")).writerows(kept)
-"""
 
 
 @pytest.fixture
@@ -181,25 +171,6 @@ async def test_without_isolation_only_the_sandboxs_executor_refuses_to_start(
         await stack.add_executor(agent, pools=["sandbox"])
     stack.services.pop()
     assert os.listdir(directory / "w") == []
-
-
-async def test_the_example_cleans_an_attached_csv_and_hands_it_back(stack, directory, monkeypatch):
-    monkeypatch.setenv("WORKSPACES", str(directory))
-    agent = runpy.run_path(str(ROOT / "examples" / "clean_csv.py"))["clean_csv"]
-    script = [
-        Reply(Call("sandbox_import", {"name": "my data.csv"})),
-        Reply(Call("sandbox_python", {"code": CLEANER})),
-        Reply(Call("sandbox_export", {"path": "my data.clean.csv"})),
-    ]
-    await stack.start(agent, script)
-    messy = base64.b64encode("id;name\r\n007; Zoë \r\n;\r\n007;Zoë\r\n8;a,b".encode("cp1252"))
-    file = {"type": "file", "name": "my data.csv", "media_type": "text/csv", "data": messy.decode()}
-
-    job = await stack.run("clean-csv", [{"type": "text", "text": "Clean this."}, file])
-
-    async with stack.http.get(f"{stack.url}/v1/jobs/{job['id']}/files/my data.clean.csv") as reply:
-        assert await reply.read() == 'id,name\r\n007,Zoë\r\n8,"a,b"\r\n'.encode()
-    assert agent.warnings() == []
 
 
 async def test_the_calls_of_one_turn_run_in_the_models_order(stack, directory):

@@ -23,6 +23,7 @@ from tests.simulation.policies import (
     TYPED,
 )
 from tests.simulation.world import current
+from tests.support.deployment import ROOT
 
 POOL = "pool"
 TIMEOUT_SECONDS = 0.8
@@ -289,6 +290,8 @@ LEADS = {
         fallback_models=["claude-opus-5"],
         autonomous=True,
         sleep=True,
+        memory=True,
+        skills=ROOT / "examples" / "skills",
         question_timeout=QUESTION_SECONDS,
     )
     for version, policy in CHARGE_POLICIES.items()

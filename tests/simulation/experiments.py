@@ -13,7 +13,7 @@ MARK = "dry-"  # in the id of each root, and in what the model is sent
 READS = ("check", "build", "watch")  # those that need no approval
 FORBIDDEN = (
     *("tool.started", "tool.uncertain", "tool.parked"),
-    *("approval.requested", "question.asked"),
+    *("approval.requested", "question.asked", "memory.changed"),
 )
 
 

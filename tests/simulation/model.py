@@ -12,6 +12,7 @@ from longturn_simulator.errors import Invalid
 from longturn_simulator.prompt import PromptChecker
 from longturn_simulator.script import verdict
 from longturn_simulator.wire import encode
+from tests.simulation import memory
 from tests.simulation.experiments import MARK
 from tests.simulation.ledger import Exchange, task_in
 from tests.simulation.loop import PROCESS
@@ -67,6 +68,11 @@ class Model:
         elif world.is_owned:
             self._repertoire = ["login", *self._dice.sample(OWNED, 2)]
             self.jobs, self._length = 3, self._dice.choice((1, 2))
+        elif world.is_remembering:
+            self._repertoire = ["memory", "memory", "load_skill", *self._repertoire[:2]]
+            self.jobs, self._widths = 3, (1, 2)
+        elif world.is_experimenting:
+            self._repertoire.append("memory")
         elif world.rare == FIRST_DEPLOY:
             # Calls then reach executors that have another approval policy than their job.
             self._repertoire, self._length, self._widths, self.jobs = ["charge"], 4, (3,), 2
@@ -165,7 +171,14 @@ class Model:
         chosen = dice.choices(names, k=dice.choice(self._widths))
         if self._replies[task] == 1 and {"charge", "quote"} & set(names):
             chosen = ["check", *chosen[1:]]
-        return [*blocks, *(self._call(name, request, task) for name in chosen)]
+        for name in chosen:
+            remembers = name == "memory"
+            blocks += (
+                memory.calls(self._world.token(8))
+                if remembers
+                else [self._call(name, request, task)]
+            )
+        return blocks
 
     def _call(self, name, request, task):
         dice, tag = self._dice, self._world.token(8)
@@ -181,6 +194,8 @@ class Model:
                 given = {"question": f"{tag}?"}
             case "send_to_user":
                 given = {"text": f" {tag}\0é\n"}
+            case "load_skill":
+                given = {"name": memory.SKILL}
             case "recall":
                 given = {"query": dice.choice(("c1", "receipt"))}
             case "delegate":

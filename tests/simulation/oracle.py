@@ -13,6 +13,7 @@ from longturn.core.projections import fold
 from tests.simulation import work_oracle
 from tests.simulation.experiments import DryOracle
 from tests.simulation.ledger import CallRecord, Exchange, JobRecord, task_in
+from tests.simulation.memory import MemoryOracle
 from tests.simulation.owner_oracle import OwnerOracle
 from tests.simulation.policies import (
     APPROVAL_SECONDS,
@@ -29,7 +30,7 @@ from tests.simulation.wait_oracle import WaitOracle
 from tests.simulation.write_oracle import WriteOracle
 
 CLOCK_ERROR_SECONDS = 30  # a commit can be slow, but a wrong clock is wrong by minutes
-BUILT_IN = ("ask_user", "send_to_user", "recall", "delegate", "sleep")
+BUILT_IN = ("ask_user", "send_to_user", "recall", "delegate", "sleep", "memory", "load_skill")
 
 ENDINGS = ("job.completed", "job.failed", "job.cancelled")
 
@@ -47,6 +48,7 @@ class Oracle:
         self.accepted = set()  # the totals of the answers that the output type has accepted
         self.dry = DryOracle(world)
         self.owners = OwnerOracle(world)
+        self.memory = MemoryOracle(world)
         self.waits = WaitOracle(world)
         self.writes = WriteOracle(world)
 
@@ -197,6 +199,7 @@ class Oracle:
                 self.waits.read_job_event(job, event, entry.at)
             self.writes.on_event(event)
             self.owners.read(job, event)
+            self.memory.read(job, event)
             if job.folded:
                 job.folded = fold.evolve(job.folded, entry.event(), entry.at, definition)
             else:
@@ -206,6 +209,7 @@ class Oracle:
         self._require("P5", job.folded == head, f"the state of {job_id} is not its log's fold")
         self.writes.after_commit(job)
         self.owners.after_commit(job)
+        self.memory.after_commit()
         work_oracle.check_rows(self._world, head)
         job.stored_at = self._world.clock()
         for call in head.calls.values():

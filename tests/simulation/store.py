@@ -25,6 +25,7 @@ from tests.simulation.deployment_tables import (
     Stalls,
     Workers,
 )
+from tests.simulation.memory import Memories
 from tests.simulation.owner_tables import Owners, Secrets
 from tests.simulation.schedules import Schedules
 from tests.simulation.signal_table import Signals
@@ -56,6 +57,7 @@ class Tables:
         self.schedules = Schedules(clock)
         self.owners = Owners(self.jobs.heads)
         self.secrets = Secrets()
+        self.memories = Memories()
         self.stale_workspaces = SimpleNamespace(prune=lambda: None)
         self.work_queue = WorkQueue(clock, self.schedules, self.owners)
         self.definitions = Definitions()
@@ -82,6 +84,8 @@ class Tables:
         if commit.fired and not self.schedules.save(commit.fired):
             return False
         if commit.changes:
+            if commit.changes.memory and not self.memories.correct(commit.changes.memory):
+                return False
             if not self.identities.change(commit.changes):
                 return False
             self.uncertain_writes.change(job, commit.changes)
@@ -342,6 +346,7 @@ class Store:
         self.readings = Remote(tables.readings, ask)
         self.schedules = Remote(tables.schedules, ask)
         self.owners = Remote(tables.owners, ask)
+        self.memories = Remote(tables.memories, ask)
         self.secrets = Remote(tables.secrets, ask)
         self.stale_workspaces = Remote(tables.stale_workspaces, ask)
         self.commit = Remote(tables, ask).commit

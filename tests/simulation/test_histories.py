@@ -16,13 +16,14 @@ from longturn_agent_runner.maintenance import outbox_relay
 from longturn_agent_runner.maintenance.reaper import Reaper
 from longturn_agent_runner.tool_versions import ToolVersions
 from longturn_tool_executor.invocation import Invocation
-from tests.simulation import command, deployment_tables, write_tables
+from tests.simulation import command, deployment_tables, memory, write_tables
 from tests.simulation.history import simulating
 from tests.simulation.world import (
     FAULTS,
     FIRST_ASKING_TWICE,
     FIRST_DEPLOY,
     FIRST_EXPERIMENT,
+    FIRST_REMEMBERING,
     OWNED_EVERY,
     RARE_EVERY,
 )
@@ -42,6 +43,7 @@ SITUATIONS = (
     *(f"a signal by {how}" for how in ("key", "callback", "callback is early", "person")),
     *("a call gets its secret", "an owner's budget is spent", "a job waits for a place"),
     *("a dry run reads", "a dry call is skipped", "a dry call is recorded"),
+    "a skill outlasts a summary",
     "a wait for a signal times out",
     "a signal settles an uncertain write",
     "a call meets another job's identity",
@@ -67,6 +69,12 @@ def first_failure(every=1, first=None, saying=""):
 def test_a_dry_run_that_is_taken_for_a_real_one_is_caught(monkeypatch):
     monkeypatch.setattr(calls.dry_runs, "AT_ONCE", {})
     assert first_failure(OWNED_EVERY, FIRST_EXPERIMENT).failure[0] == "P13"
+
+
+def test_an_edit_of_memory_that_is_decided_on_an_old_text_is_caught(monkeypatch):
+    read = memory.Memories.read
+    monkeypatch.setattr(memory.Memories, "read", lambda *given: replace(read(*given), text="END"))
+    assert first_failure(OWNED_EVERY, FIRST_REMEMBERING).failure[0] == "memory"
 
 
 def test_without_fencing_a_stale_reply_is_caught(monkeypatch):

@@ -1,4 +1,4 @@
-"""The tables of uncertain writes and identities behave alike in memory and in Postgres."""
+"""The tables of uncertain writes, identities and files behave alike in memory and in Postgres."""
 
 import asyncio
 
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from longturn.core.model import work
 from longturn.core.model.events import Parent
+from longturn.core.model.memory import Change, Edit, Scope
 from longturn.core.model.writes import Changes, Identity, IdentityChange, UncertainWrite, Verdict
 from longturn.store.uncertain_writes import Attempt
 from tests.simulation.test_store import AT, LATER, commit, job, store
@@ -172,3 +173,33 @@ async def test_a_wakeup_makes_due_only_the_calls_parked_on_its_key(store):
     await store.work_queue.wake(["k2"])
 
     assert await store.work_queue.take_due(["parked"], 10, LATER) == [parked[1]]
+
+
+def edit(version, path="a", owner="o", **more):
+    change = Change(version=version, command="any", path=path, at=AT)
+    return Edit(scope=Scope("agent", owner), change=change, **more)
+
+
+async def test_of_the_commits_that_edit_one_version_of_a_memory_only_one_is_stored(store):
+    await begin(store, *"jkl")
+    edits = {id: Changes(memory=edit(1, text=f"{id}\0")) for id in "jkl"}
+
+    won = await asyncio.gather(*(commit(store, job(id, seq=2), changes=edits[id]) for id in "jkl"))
+
+    (winner,) = (id for id, stored in zip("jkl", won, strict=True) if stored)
+    assert (await store.memories.read(Scope("agent", "o"), "a")).text == f"{winner}\0"
+    assert sorted([(await store.jobs.load(id)).seq for id in "jkl"]) == [1, 1, 2]
+    assert not await commit(store, job(winner, seq=2), changes=Changes(memory=edit(2, text="")))
+    assert (await store.memories.read(Scope("agent", "o"))).version == 1
+
+
+async def test_an_edit_moves_and_deletes_only_its_own_owners_files(store):
+    for owner in ("o", ""):
+        assert await store.memories.correct(edit(1, "a", owner, text="one"))
+        assert await store.memories.correct(edit(2, "b", owner, text="é"))
+    assert await store.memories.correct(edit(3, moved={"b": "c/d"}, deleted=("a",)))
+
+    own, other = [await store.memories.read(Scope("agent", owner), "c/d") for owner in ("o", "")]
+
+    assert [(f.path, f.size, f.version) for f in own.files.values()] == [("c/d", 2, 3)]
+    assert (own.text, other.text, list(other.files)) == ("é", None, ["a", "b"])

@@ -33,7 +33,8 @@ def _wanted_rows(head):
         if head.ending and not (call.detached and under_way):
             continue
         if call.stage in ("queued", "started"):
-            wanted[call.id] = ("recall" if call.tool == "recall" else "call", call.dispatch)
+            by_runner = call.tool in ("recall", "memory", "load_skill")
+            wanted[call.id] = ("recall" if by_runner else "call", call.dispatch)
         elif call.stage == "parked":
             wanted[call.id] = ("parked", call.dispatch) if call.parking.key else ("expiry", 0)
         elif (call.stage, call.tool) == ("approval", "wire") or (

@@ -286,6 +286,15 @@ UNCHANGED = {"default": argparse.SUPPRESS}
 
 OWNERS = [
     client_command(
+        "commands.memory:memory",
+        "Show, correct or delete what an agent remembers",
+        option("agent", "the agent's name", metavar="AGENT"),
+        option("path", "a file; without it, all are listed", nargs="?", metavar="PATH"),
+        option("--owner", "whose memory (default: that of the jobs with no owner)"),
+        option("--write", "its new text, or - for standard input", dest="text", metavar="TEXT"),
+        flag("--delete", "delete the file, or a whole directory"),
+    ),
+    client_command(
         "commands.owners:usage",
         "Show what has been spent",
         option(

@@ -15,7 +15,7 @@ GROUPS = {
     "Improving an agent": HISTORY,
     "Writes": WRITES,
     "Signals, schedules and triggers": WAITING,
-    "Owners and spending": OWNERS,
+    "Owners, memory and spending": OWNERS,
     "Services": [*SERVICES, DOCTOR],
 }
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from longturn.client import AsyncClient
-from longturn.views import Job, Pool, Wait
+from longturn.views import AgentInfo, Job, Pool, Wait
 from longturn_cli import api_client
 from longturn_cli.api_client import PAGE_SIZE
 from longturn_cli.errors import CommandError, Exit
@@ -163,13 +163,21 @@ async def agents(client: AsyncClient, arguments: Namespace) -> None:
                 a.name if a.served else f"{a.name} (not served)",
                 a.model,
                 a.effort,
-                ", ".join(t.name for t in a.tools),
+                _tools(a),
             ]
             for a in found
         ]
         Screen().table(["AGENT", "MODEL", "EFFORT", "TOOLS"], rows)
     else:
         print("No agents. Serve some with `longturn executor APP`.")
+
+
+def _tools(agent: AgentInfo) -> str:
+    names = [tool.name for tool in agent.tools if not tool.searchable]
+    if searchable := len(agent.tools) - len(names):
+        names.append(f"{searchable:,} searchable")
+    names += [f"skill {name}" for name in agent.skills]
+    return ", ".join(names + ["memory"] * agent.memory)
 
 
 @api_client.command

@@ -35,6 +35,8 @@ SILENT = {
     "hook.completed": "The events after it show what follows from it.",
     "approval.requested": "`print_wait` shows it, if it is still open.",
     "question.asked": "`print_wait` shows it, if it is still open.",
+    "memory.viewed": "Its call shows it.",
+    "memory.changed": "Its call shows it.",
     "note.added": "It is addressed to the model.",
     "call.recorded": "The call that gets it shows it.",
     "grade.requested": "The status line says that the work is being graded.",

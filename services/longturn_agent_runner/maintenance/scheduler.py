@@ -11,7 +11,8 @@ from longturn.service.errors import Unavailable
 from longturn.service.settings import Settings
 from longturn.service.tasks import Tasks, Wakeup
 from longturn.store.stalls import Subject
-from longturn_agent_runner.maintenance import outbox_relay, parked_calls, recall, subagents
+from longturn_agent_runner.maintenance import outbox_relay, parked_calls, subagents
+from longturn_agent_runner.maintenance.built_ins import BuiltIns
 from longturn_agent_runner.maintenance.reaper import Reaper
 from longturn_agent_runner.maintenance.timers import Timers
 from longturn_agent_runner.turns.worker import TurnWorker
@@ -27,7 +28,7 @@ _DOING: dict[Kind, str] = {
     "call": "queue or take over a call",
     "publish": "publish events",
     "parked": "resume a call",
-    "recall": "answer a call of recall",
+    "recall": "answer a call of a built-in tool",
     "link": "start, report or cancel a subagent",
     "expiry": "fire a timer",
     "checkin": "check in",
@@ -48,6 +49,7 @@ class Scheduler:
         self._turns = turns
         self._schedules = schedules
         self._timers = Timers(engine, turns)
+        self._built_ins = BuiltIns(engine, turns)
         self._running: set[WorkItem] = set()
         self._cut_off = False
 
@@ -120,8 +122,8 @@ class Scheduler:
                 await outbox_relay.republish_events(engine, item)
             case work.ParkedWork():
                 await parked_calls.check(engine, item)
-            case work.RecallWork():
-                await recall.answer(engine, self._turns, item)
+            case work.BuiltInWork():
+                await self._built_ins.answer(item)
             case work.SubagentWork():
                 await subagents.sync(engine, item)
             case work.ExpiryWork():

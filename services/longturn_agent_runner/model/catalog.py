@@ -5,13 +5,13 @@ import contextlib
 import difflib
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from longturn.core.model.capabilities import EFFORTS, Capabilities
+from longturn.core.model.capabilities import EFFORTS, Capabilities, Feature
 from longturn.core.model.events import Failure
 from longturn.engine import models
 from longturn.service.tasks import Tasks
@@ -22,6 +22,9 @@ ANSWER_SECONDS = 3.0
 REFRESH_SECONDS = 3_600.0
 RETRY_SECONDS = 60.0
 FEWEST_TOKENS = 4_096  # a smaller limit is a placeholder, such as 0
+
+# It is taken for one of the newest models, but is spared what it can do without.
+UNKNOWN = Capabilities(memory_tool=False)
 
 _REFUSALS = ("invalid_request_error", "http_400")
 _PARAMETERS = re.compile(r"thinking|effort|output_config|max_tokens|programmatic")
@@ -46,16 +49,18 @@ class _Listed(msgspec.Struct):
 
 
 class Catalog:
-    """Each model's capabilities. Without `compaction`, the provider has it for no model."""
+    """Each model's capabilities, less the features that are `unsupported` for every model."""
 
-    def __init__(self, aliases: Mapping[str, str] | None = None, compaction: bool = True) -> None:
+    def __init__(
+        self, aliases: Mapping[str, str] | None = None, unsupported: Collection[Feature] = ()
+    ) -> None:
         self._aliases = aliases or {}
-        self._compaction = compaction
+        self._unsupported: dict[str, Any] = dict.fromkeys(unsupported, False)
         self._listed: dict[str, Capabilities] = {}
 
     def capabilities(self, model: str) -> Capabilities:
-        found = self._find(model) or Capabilities()
-        return found if self._compaction else replace(found, compaction=False)
+        found = self._find(model) or UNKNOWN
+        return replace(found, **self._unsupported) if self._unsupported else found
 
     def with_advice(self, failure: Failure, model: str) -> Failure:
         """Add the cure, if a model that nothing describes may be why a request was refused."""

@@ -3,8 +3,9 @@
 import re
 from typing import Any, NamedTuple
 
+from longturn.core import prompt
 from longturn.core.model.capabilities import Capabilities
-from longturn.core.model.definition import MAX_TOKENS, Definition
+from longturn.core.model.definition import MAX_TOKENS, MEMORY, Definition
 from longturn.core.model.state import Job
 from longturn.core.model.values import encode
 from longturn.core.projections import evidence
@@ -21,6 +22,7 @@ TIME_TO_BEGIN_SECONDS = 300
 _FIVE_MINUTES = {"type": "ephemeral", "ttl": "5m"}
 _ONE_HOUR = {"type": "ephemeral", "ttl": "1h"}
 
+_MEMORY_TOOL = {"type": "memory_20250818", "name": MEMORY}
 _WEB_TOOL = re.compile(r"web_(?:search|fetch)_(\d{8})")
 _FIRST_WEB_TOOLS_IN_CODE = "20260209"
 
@@ -99,6 +101,10 @@ def _prompt(
     tools = definition.offer(job.tools)
     if not model.programmatic_calls:
         tools = tuple(map(_called_directly, tools))
+    if not model.tool_search:
+        tools = tuple(_loaded(tool) for tool in tools if not prompt.is_tool_search(tool))
+    if definition.agent.memory and model.memory_tool:
+        tools = tuple(_MEMORY_TOOL if tool["name"] == MEMORY else tool for tool in tools)
     if instructions and not definition.system:
         tools = (*tools[:-1], tools[-1] | {"cache_control": _ONE_HOUR})
     texts = filter(None, (definition.system, instructions))
@@ -112,6 +118,10 @@ def _summary_fields(job: Job) -> dict[str, Any]:
     if not summary.by_turn:
         return {"compaction": {"type": "summarize", "instructions": summary.instructions}}
     return {"tool_choice": {"type": "none"}} if summary.tools_off else {}
+
+
+def _loaded(tool: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in tool.items() if key != "defer_loading"}
 
 
 def _called_directly(tool: dict[str, Any]) -> dict[str, Any]:

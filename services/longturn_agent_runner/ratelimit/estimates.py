@@ -30,7 +30,8 @@ class Estimates:
     def add_agent(self, agent: str, definition: Definition) -> None:
         """Until first turns show otherwise, suppose that they pay for the whole prefix."""
         if (agent, True) not in self._extra_input:
-            prefix = len(definition.system) + len(encode(definition.tools))
+            tools = [tool for tool in definition.tools if not tool.get("defer_loading")]
+            prefix = len(definition.system) + len(encode(tools))
             self._extra_input[agent, True] = prefix / CHARS_PER_TOKEN
 
     def of(self, job: Job) -> Amounts:

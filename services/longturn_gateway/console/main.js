@@ -12,6 +12,7 @@ import { comparePage } from "./pages/compare.js";
 import { identitiesPage } from "./pages/identities.js";
 import { inboxPage } from "./pages/inbox.js";
 import { jobsPage } from "./pages/jobs.js";
+import { memoryPage } from "./pages/memory.js";
 import { overviewPage } from "./pages/overview.js";
 import { schedulePage, schedulesPage } from "./pages/schedules.js";
 import { startPage } from "./pages/start.js";
@@ -35,6 +36,7 @@ const ROUTES = [
   },
   { pattern: /^\/schedules\/?$/, section: "schedules", title: "Schedules", page: schedulesPage },
   { pattern: /^\/schedules\/([\w-]{1,64})\/?$/, section: "schedules", page: schedulePage },
+  { pattern: /^\/memory\/?$/, section: "memory", title: "Memory", page: memoryPage },
   { pattern: /^\/new\/?$/, title: "New job", page: startPage },
   { pattern: /^/, title: "Not found", page: notFound },
 ];

@@ -22,6 +22,7 @@ from longturn_gateway.routes import (
     deliveries,
     forks,
     lists,
+    memory,
     overview,
     owners,
     queries,
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 
 ROUTES = [*commands.routes, *queries.routes, *lists.routes, *deliveries.routes, *writes.routes]
 ROUTES += [*schedules.routes, *triggers.routes, *signals.routes, *owners.routes, *overview.routes]
-ROUTES += forks.routes
+ROUTES += [*forks.routes, *memory.routes]
 
 
 def build(gateway: Gateway, probes: Probes) -> web.Application:
@@ -43,7 +44,7 @@ def build(gateway: Gateway, probes: Probes) -> web.Application:
     access = Access(gateway.settings, gateway.engine)
     for route in ROUTES:
         # A file's name may contain braces, which aiohttp's default pattern would not match.
-        path = route.path.replace("{name}", "{name:[^/]+}")
+        path = route.path.replace("{name}", "{name:[^/]+}").replace("{path}", "{path:.+}")
         app.router.add_route(route.method, path, functools.partial(route.serve, gateway, access))
     app.add_routes(probes.routes())
     app.add_routes(console.routes())

@@ -194,10 +194,10 @@ def _operation(route: Route, schemas: Schemas) -> Json:
     }
     if route.for_owners is not None:
         operation["x-owner-fields"] = list(route.for_owners)
-    if route.takes and route.method != "GET":
+    if route.body:
         operation["requestBody"] = {
-            "required": any(field.is_required() for field in route.takes.model_fields.values()),
-            "content": {"application/json": {"schema": schemas.ref(route.takes)}},
+            "required": any(field.is_required() for field in route.body.model_fields.values()),
+            "content": {"application/json": {"schema": schemas.ref(route.body)}},
         }
     text = {"schema": {"type": "string"}}
     if route.path.endswith(("/trigger", "/callbacks/{token}")):
@@ -214,8 +214,8 @@ def _parameters(route: Route) -> list[Json]:
         {"name": name, "in": "path", "required": True, "schema": _PATH_PARAMETERS.get(name, text)}
         for name in re.findall(r"{(\w+)}", route.path)
     ]
-    if route.takes and route.method == "GET":
-        for name, schema in route.takes.model_json_schema()["properties"].items():
+    if route.query:
+        for name, schema in route.query.model_json_schema()["properties"].items():
             # A query has no null: an optional parameter is left out.
             found.append({"name": name, "in": "query", "schema": schema.get("anyOf", [schema])[0]})
     if route.reply is views.EventPage:

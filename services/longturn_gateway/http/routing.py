@@ -88,7 +88,8 @@ class Route:
     path: str
     scope: Scope | None  # None if its path is its own credential
     handler: Handler
-    takes: type[BaseModel] | None  # the query of a GET, else the body
+    query: type[bodies.Query] | None
+    body: type[BaseModel] | None
     reply: type | UnionType | None
     status: int
     for_owners: Collection[str] | None  # the fields that an owner's token may send; None if closed
@@ -122,13 +123,10 @@ class Route:
             await owner_tokens.require_valid(ctx.gateway.engine, grant)
         return await self.handler(ctx, *given)
 
-    @property
-    def _query(self) -> type[bodies.Query]:
-        return self.takes if self.takes and issubclass(self.takes, bodies.Query) else bodies.Query
-
     def _unknown_parameters(self, request: web.Request) -> str:
         """They are ignored and not refused, since programs may rely on that."""
-        unknown = [n for n in dict.fromkeys(request.query) if n and not self._query.field_for(n)]
+        query = self.query or bodies.Query
+        unknown = [n for n in dict.fromkeys(request.query) if n and not query.field_for(n)]
         return ", ".join(
             quote(name.encode(errors="replace")[:UNKNOWN_NAME_BYTES], safe="[]")
             for name in unknown[:UNKNOWN_NAMES]
@@ -137,20 +135,21 @@ class Route:
     async def _given(
         self, ctx: RequestContext, allowed: Collection[str] | None = None
     ) -> list[BaseModel]:
-        """The handler's argument, if it takes one. It may have only the `allowed` fields."""
-        if (kind := self.takes) is None:
-            return []
+        """The handler's arguments: its query and its body. They may have only `allowed` fields."""
 
-        def checked(fields: dict[str, Any]) -> BaseModel:
+        def checked(kind: type[BaseModel], fields: dict[str, Any]) -> BaseModel:
             if allowed is not None and (other := [name for name in fields if name not in allowed]):
                 raise owner_tokens.forbidden(f"send `{other[0][:200]}`", other[0][:200])
             return bodies.validate(kind, fields)
 
-        if self.method == "GET":
-            return [checked(self._query.fields_in(ctx.request.query.items()))]
-        body = await transfer.receive(ctx.request, ctx.share)
-        compute = ctx.gateway.engine.system.compute
-        return [await compute(len(body), lambda: checked(bodies.read_json(body)))]
+        given = []
+        if self.query:
+            given.append(checked(self.query, self.query.fields_in(ctx.request.query.items())))
+        if kind := self.body:
+            body = await transfer.receive(ctx.request, ctx.share)
+            compute = ctx.gateway.engine.system.compute
+            given.append(await compute(len(body), lambda: checked(kind, bodies.read_json(body))))
+        return given
 
 
 class Routes(list[Route]):
@@ -164,16 +163,22 @@ class Routes(list[Route]):
         reply: type | UnionType | None = None,
         status: int = 200,
         *,
+        query: type[bodies.Query] | None = None,
         for_owners: Collection[str] | None = None,
     ) -> Callable[[H], H]:
         """Declare a handler for `"METHOD /path"`. Its docstring is the route's description.
 
-        It is closed to owners' tokens, unless `for_owners` lists the fields that they may send.
+        It `takes` a query or a body. One that takes both names its `query` apart. It is closed to
+        owners' tokens, unless `for_owners` lists the fields that they may send.
         """
+        if takes and issubclass(takes, bodies.Query):
+            query, takes = takes, None
 
         def declare(handler: H) -> H:
             method, path = where.split()
-            self.append(Route(method, path, scope, handler, takes, reply, status, for_owners))
+            self.append(
+                Route(method, path, scope, handler, query, takes, reply, status, for_owners)
+            )
             return handler
 
         return declare

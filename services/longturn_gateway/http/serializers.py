@@ -140,10 +140,13 @@ def agent(key: str, definition: Definition, default_model: str, *, served: bool)
                 approval=tool.approval,
                 input_schema=tool.input_schema,
                 secrets=list(tool.secrets),
+                searchable=tool.searchable,
             )
             for tool in spec.tools
         ],
         subagents=list(definition.subagents),
         max_turns=spec.max_turns,
         served=served,
+        skills=[skill.name for skill in spec.skills],
+        memory=spec.memory,
     )

@@ -14,6 +14,7 @@ from longturn.client import stream
 from longturn.client.files import Files, attach
 from longturn.client.history import HistoryMethods
 from longturn.client.lists import ListMethods
+from longturn.client.memory import MemoryMethods
 from longturn.client.owners import OwnerMethods, as_text
 from longturn.client.schedules import ScheduleMethods
 from longturn.client.transport import Transport, decode, job_path
@@ -35,7 +36,7 @@ RETRY_SECONDS = 30.0
 POLL_SECONDS = 50.0  # under the minute after which many proxies drop a silent request
 
 
-class AsyncClient(ListMethods, HistoryMethods, ScheduleMethods, OwnerMethods):
+class AsyncClient(ListMethods, HistoryMethods, ScheduleMethods, OwnerMethods, MemoryMethods):
     """The gateway at `url` (default `LONGTURN_URL`), with `token` (default `LONGTURN_TOKEN`).
 
     Through an outage a request is repeated for `retry_seconds`; then it raises `ClientError`.

@@ -31,6 +31,7 @@ from longturn.core.rules import (
     dry_runs,
     hooks,
     loops,
+    memory,
     once,
     schedules,
     signals,
@@ -163,6 +164,8 @@ def _route(draft: Draft, happened: inputs.Input) -> Refusal | None:
             calls.lose(draft, happened)
         case inputs.RecordedResult():
             dry_runs.take_recorded(draft, happened)
+        case inputs.MemoryRead():
+            memory.run(draft, happened)
         case inputs.ChildEnded():
             subagents.end(draft, happened)
         case inputs.ResumeCall():

@@ -24,6 +24,7 @@ _OF_TOOLS: dict[str, Any] = {
     "on_uncertain": "continue",
     "background": False,
     "secrets": (),
+    "searchable": False,
 }
 _OF_AGENTS: dict[str, Any] = {
     "betas": (),
@@ -32,6 +33,8 @@ _OF_AGENTS: dict[str, Any] = {
     "question_timeout": None,
     "validate_output": False,
     "rubric": "",
+    "skills": (),
+    "memory": False,
 }
 
 

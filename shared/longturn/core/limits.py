@@ -115,6 +115,19 @@ REMEMBERED_MESSAGE_IDS = 256
 REMEMBERED_DECISIONS = 128  # 64 decisions, each with its idempotency key
 REMEMBERED_FACTS = 1_000
 REMEMBERED_FILES = 200
+REMEMBERED_VIEWS = 100  # of files in memory
+
+# Skills, memory and tool search.
+SKILLS = 200
+SKILL_FILES = 2_000  # of one skill
+SKILL_BYTES = 6 * MIB  # of all that an agent has. As base64, they count towards its definition
+SKILL_DESCRIPTION_CHARS = 1_024
+RESTORED_SKILL_CHARS = 200_000  # after a summary
+MEMORY_FILES = 500
+MEMORY_FILE_BYTES = 64 * KIB
+MEMORY_PATH_CHARS = 200
+MEMORY_CHANGES_KEPT = 1_000
+SEARCHABLE_TOOLS = 10_000
 
 # Forks, dry runs and grades.
 FORK_BYTES = 32 * MIB  # of the events and results that a fork copies

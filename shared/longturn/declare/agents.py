@@ -10,19 +10,28 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from longturn.core import limits
-from longturn.core.model.definition import AgentSpec, Effort, ToolInstructions, ToolSpec
+from longturn.core.model.definition import (
+    LOAD_SKILL,
+    MEMORY,
+    AgentSpec,
+    Effort,
+    ToolInstructions,
+    ToolSpec,
+)
 from longturn.core.model.values import encode
 from longturn.declare import checks, lifespans
 from longturn.declare.errors import DefinitionError, declaring
 from longturn.declare.hooks import Hook, OutputCheck, OutputValidator, Reconciler
 from longturn.declare.schemas import json_object, schema_of
+from longturn.declare.skills import SkillReader
 from longturn.declare.tools import Tool
 
 ThinkingDisplay = Literal["summarized", "omitted"]
+Folder = str | os.PathLike[str]
 
 MANY_TOOLS = 30
 # The API defines these, but leaves running them to its caller.
-_CLIENT_TOOL_TYPES = ("custom", "bash_2", "computer_2", "memory_2", "text_editor_2")
+_CLIENT_TOOL_TYPES = ("custom", "bash_2", "computer_2", "text_editor_2")
 
 
 class Agent:
@@ -51,6 +60,8 @@ class Agent:
         validate_output: A function of the final answer, and of `ctx` if it takes that. If it raises
             `ToolError`, the model is sent back to work.
         rubric: What good work is. A grader judges each final answer by it, and by the calls.
+        skills: Folders in the Agent Skills format, or folders of them. They are read at once.
+        memory: Offers the built-in `memory` tool, whose files are kept for each owner.
     """
 
     def __init__(
@@ -76,6 +87,8 @@ class Agent:
         lifespan: lifespans.Lifespan | None = None,
         validate_output: Callable[..., Any] | None = None,
         rubric: str = "",
+        skills: Folder | Sequence[Folder] = (),
+        memory: bool = False,
     ) -> None:
         self._options = {option: value for option, value in locals().items() if option != "self"}
         with declaring(f"Agent {name}"):
@@ -85,6 +98,7 @@ class Agent:
             self.tools = tuple(each for each in given if isinstance(each, Tool))
             self.subagents: tuple[Agent, ...] = checks.sequence("subagents", subagents)
             self.lifespan = lifespans.checked(lifespan)
+            self._skill_reader = SkillReader()
             self._spec = AgentSpec(
                 name=name,
                 instructions=checks.text("instructions", instructions),
@@ -108,6 +122,8 @@ class Agent:
                 betas=checks.betas(betas),
                 validate_output=validate_output is not None,
                 rubric=_rubric(rubric),
+                skills=self._skill_reader.read(skills),
+                memory=checks.flag("memory", memory),
             )
             self._hooks: list[tuple[Hook, str | None]] = [
                 (Reconciler(tool, tool.reconcile), spec.pool)
@@ -166,18 +182,24 @@ class Agent:
 
     def warnings(self) -> list[str]:
         """Describe what is allowed but likely to work badly, here or in a subagent."""
+        agents = with_subagents([self])
         too_many_tools = [
             f"Agent {agent.name} has {count} tools. A model chooses less well among more than"
-            f" {MANY_TOOLS}: consider splitting them between subagents."
-            for agent in with_subagents([self])
-            if (count := len(agent.tools) + len(agent._spec.server_tools)) > MANY_TOOLS
+            f" {MANY_TOOLS}: make the rarer ones `searchable`, or split them between subagents."
+            for agent in agents
+            if (count := _tools_in_context(agent._spec)) > MANY_TOOLS
         ]
-        return too_many_tools + [
-            f"Tool {tool.name} of agent {agent.name} has no description. Give it a docstring, so"
-            " that the model knows when to call it."
-            for agent, tool, spec in self.served()
-            if not spec.description.strip()
-        ]
+        of_skills = [warning for agent in agents for warning in agent._skill_reader.warnings]
+        return (
+            too_many_tools
+            + of_skills
+            + [
+                f"Tool {tool.name} of agent {agent.name} has no description. Give it a docstring,"
+                " so that the model knows when to call it."
+                for agent, tool, spec in self.served()
+                if not spec.description.strip()
+            ]
+        )
 
 
 def with_subagents(agents: Iterable[Agent]) -> list[Agent]:
@@ -195,6 +217,10 @@ def home_pool(agents: Sequence[Agent]) -> str:
 
 def first_duplicate(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
+def _tools_in_context(agent: AgentSpec) -> int:
+    return sum(not tool.searchable for tool in agent.tools) + len(agent.server_tools)
 
 
 def _model(model: object) -> str | None:
@@ -224,6 +250,8 @@ def _server_tool(given: object) -> dict[str, Any]:
         raise checks.invalid("tools", given, "a list of tools and of dicts for server tools")
     tool = json_object(given, "a server tool")
     kind = tool.get("type")
+    if str(kind).startswith("memory_2"):
+        raise DefinitionError("nothing would run this memory tool. Say `memory=True` instead.")
     if not isinstance(kind, str) or "input_schema" in tool or kind.startswith(_CLIENT_TOOL_TYPES):
         raise DefinitionError(
             f"nothing would run the tool {tool.get('name')!r}. A dict in `tools` needs the `type`"
@@ -236,8 +264,13 @@ def _server_tool(given: object) -> dict[str, Any]:
 
 def _check_tool_names(agent: AgentSpec) -> None:
     names = [tool.name for tool in agent.tools] + [tool["name"] for tool in agent.server_tools]
-    if agent.sleep and "sleep" in names:
-        raise DefinitionError("with `sleep=True`, sleep is a built-in tool. Rename yours.")
+    options = {"sleep": "sleep", "memory": MEMORY, "skills": LOAD_SKILL}
+    for option, built_in in options.items():
+        if getattr(agent, option) and built_in in names:
+            said = option if option == "skills" else f"{option}=True"
+            raise DefinitionError(f"with `{said}`, {built_in} is a built-in tool. Rename yours.")
+    if sum(tool.searchable for tool in agent.tools) > limits.SEARCHABLE_TOOLS:
+        raise DefinitionError(f"it may have {limits.SEARCHABLE_TOOLS:,} searchable tools.")
     if name := first_duplicate(names):
         raise DefinitionError(f"two tools are named {name}. Remove one, or give it another `name`.")
 
@@ -285,5 +318,5 @@ def _check_size(agent: AgentSpec) -> None:
     if (size := len(encode(agent))) > limits.DEFINITION_BYTES:
         raise DefinitionError(
             f"its definition takes {size:,} bytes, and the limit is {limits.DEFINITION_BYTES:,}."
-            " Move long reference text out of the instructions and schemas, and behind a tool."
+            " Move long reference text out of the instructions, schemas and skills, behind a tool."
         )

@@ -55,6 +55,7 @@ class Policy(TypedDict, total=False):
     on_uncertain: OnUncertain
     background: bool
     secrets: str | Sequence[str]
+    searchable: bool
 
 
 class Options(Naming, Policy, total=False):
@@ -86,6 +87,7 @@ def spec_of(input_schema: object, options: Options) -> ToolSpec:
         retries=_retries(options.get("retries"), effect),
         sequential=checks.flag("sequential", options.get("sequential", False)),
         background=checks.flag("background", options.get("background", False)),
+        searchable=checks.flag("searchable", options.get("searchable", False)),
         once=_once(options.get("once", False)) or per_owner,
         once_per_owner=per_owner,
         secrets=secret_names(options.get("secrets", ())),

@@ -186,6 +186,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         on_uncertain: "pause" starts no further turn until an uncertain call is settled.
         background: The model goes on at once, and is told the result when it comes.
         secrets: The names of the job's secrets that it gets in `ctx.secrets`.
+        searchable: The model finds it by tool search. Until then it costs no context.
         remote: Another program serves `pool` and implements this tool. The body never runs.
     """
     if function is None:

@@ -52,6 +52,7 @@ class EventMetrics:
         self._dry_calls = counter("dry_calls", "Calls that a dry run did not run.", "result")
         self._redefined = counter("jobs_redefined", "Moves of a job to a newer definition.")
         self._grades = counter("grades", "Grades of answers.", "agent", "result")
+        self._remembered = counter("memory_edits", "Edits of memory by jobs.", "agent", "command")
         self._turn_seconds = Histogram(
             "longturn_turn_duration_seconds",
             "From the start of a turn's last attempt to its stored reply.",
@@ -134,6 +135,8 @@ class EventMetrics:
                 self._approvals.labels(event.decision).inc()
                 decided = {"decision": event.decision, "by": event.by}
                 log.info("approval_decided", extra={**_about(job, event), **decided})
+            case ev.MemoryChanged():
+                self._remembered.labels(self._agent(job.agent), event.command).inc()
             case ev.QuestionExpired():
                 self._expired_questions.inc()
             case ev.NoteAdded():

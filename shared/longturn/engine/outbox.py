@@ -11,7 +11,7 @@ from longturn.bus.messages import CallMessage, CancelCall, WorkDue, call_key
 from longturn.bus.topology import Topology
 from longturn.core import limits
 from longturn.core.decide import Decision
-from longturn.core.model.definition import Definition
+from longturn.core.model.definition import SKILLS_ROOT, Definition
 from longturn.core.model.inputs import CallEnded, Cancel, ClaimCall, Input, SendMessage
 from longturn.core.model.log import Entry, cloud_event, event_id
 from longturn.core.model.state import Job
@@ -188,12 +188,18 @@ class Outbox:
         self._withdrawn.append(subjects.call(call.pool, key))
 
 
+def skills_file(job: Job) -> str:
+    """The name under which a tool with a workspace can fetch the files of the job's skills."""
+    return f"{SKILLS_ROOT}/{job.definition}"
+
+
 def _call(job: Job, definition: Definition, call_id: str, secret: bytes, resent: bool) -> Outgoing:
     call = job.call(call_id)
     spec = call and definition.runnable(call.tool)
     assert call
     assert spec
     small = len(encode(call.input)) <= limits.BUS_MESSAGE_BYTES
+    has_skills = spec.workspace and definition.agent.skills
     message = CallMessage(
         job=job.id,
         nonce=job.nonce,
@@ -215,7 +221,7 @@ def _call(job: Job, definition: Definition, call_id: str, secret: bytes, resent:
         metadata=job.metadata,
         owner=job.owner,
         dry_run=job.dry_run,
-        files=tuple(job.files),
+        files=(*job.files, skills_file(job)) if has_skills else tuple(job.files),
         traceparent=job.traceparent,
         alone_seconds=alone_seconds(call),
     )

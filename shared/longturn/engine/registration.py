@@ -103,6 +103,9 @@ def _problem(definition: Definition) -> str | None:
         return "every server tool needs a name."
     if len(set(names)) < len(names):
         return f"two tools have one name, or one is named like {', '.join(prompt.BUILT_IN_TOOLS)}."
+    for skill in definition.agent.skills:
+        if any({"", ".", ".."} & set(path.split("/")) or "\0" in path for path in skill.files):
+            return f"skill {skill.name}: a file's path must stay within the skill's folder."
     for tool in definition.agent.tools:
         if problem := once.policy_problem(tool):
             return f"tool {tool.name}: {problem}"

@@ -62,7 +62,7 @@ class Submissions:
     async def accept(self, asked: JobRequest, by: str | None) -> JobSubmitted:
         key = await self._definitions.current(asked.agent)
         if key is None:
-            raise await self._unknown(asked.agent)
+            raise await self.unknown_agent(asked.agent)
         request = await self.fill_in(asked, key, by)
         definition = await self._definitions.get(key)
         await self.require_prices(definition, request.model, bool(request.budget_usd))
@@ -78,7 +78,7 @@ class Submissions:
     async def redefinition(self, job: Job, by: str, model: str | None = None) -> Redefinition:
         """To the agent's latest definition. A `model` that is given stays, whatever the agent's."""
         if (key := await self._definitions.current(job.agent)) is None:
-            raise await self._unknown(job.agent)
+            raise await self.unknown_agent(job.agent)
         old, new = await self._engine.definition(job), await self._definitions.get(key)
         change = redefinition.between(job, old, new, key, self._default_model, by)
         await self.require_prices(new, model or change.model or job.model, bool(job.budget_usd))
@@ -132,7 +132,7 @@ class Submissions:
             detail = f"tools: {tree[0].agent.name} has no tool named {unknown[0]}. {advice}"
             raise NotAccepted(Refusal("invalid", "tool_not_found", detail), "tools")
 
-    async def _unknown(self, agent: str) -> NotAccepted:
+    async def unknown_agent(self, agent: str) -> NotAccepted:
         known = list(await self._definitions.agents())
         if close := difflib.get_close_matches(agent, known, n=1):
             advice = f"Did you mean {close[0]}?"

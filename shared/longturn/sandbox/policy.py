@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longturn.core.limits import MIB
+from longturn.core.model.definition import SKILLS_ROOT
 
 WORK = "/work"
 INPUT = "/run/input"
+PACKAGES = "/run/packages"
 OPEN_FILES = 256
 SHARED_MEMORY_BYTES = 64 * MIB
 
@@ -21,13 +23,15 @@ SYSTEM_PATHS = (
         for name in ("bin", "sbin", "lib", "lib64", "libexec")
     ),
     *("/usr/include", "/usr/share", "/usr/local/bin", "/usr/local/lib"),
-    *("/etc/alternatives", "/etc/ld.so.cache"),
+    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts", "/etc/matplotlibrc"),
 )
 ENVIRONMENT = {
     "PATH": "/usr/local/bin:/usr/bin:/bin",
     "HOME": WORK,
     "LANG": "C.UTF-8",
     "PYTHONPATH": WORK,
+    "XDG_CACHE_HOME": "/tmp",  # or libraries clutter the working directory
+    "XDG_CONFIG_HOME": "/tmp",
     "PYTHONUNBUFFERED": "1",  # or a command that is stopped loses what it printed
     "OMP_NUM_THREADS": "2",  # or numpy starts a thread for each of the host's cores
 }
@@ -50,6 +54,7 @@ class SandboxPolicy:
     read_only: tuple[Path, ...]
     env: Mapping[str, str]
     user: str
+    packages: Path | None = None
 
     def account(self) -> pwd.struct_passwd | None:
         """The user that commands run as if we are root, whom the process limit does not bind."""
@@ -61,12 +66,14 @@ class SandboxPolicy:
             ("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
             ("--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "sandbox"),
             ("--seccomp", fds["seccomp"], "--info-fd", fds["info"]),
-            *(("--setenv", *pair) for pair in {**ENVIRONMENT, **self.env}.items()),
+            *(("--setenv", *pair) for pair in self._environment().items()),
             *(("--ro-bind-try", path, path) for path in SYSTEM_PATHS),
             ("--proc", "/proc", "--dev", "/dev"),
             ("--size", SHARED_MEMORY_BYTES, "--tmpfs", "/dev/shm"),
             ("--bind", workspace / "work", WORK, "--bind", workspace / "tmp", "/tmp"),
             *(("--ro-bind", path, path) for path in self.read_only),
+            ("--ro-bind-try", workspace / "skills", SKILLS_ROOT),
+            ("--ro-bind", self.packages, PACKAGES) if self.packages else (),
             ("--ro-bind-data", fds["input"], INPUT),
             # An unreadable program cannot be traced, so a command cannot make it outlive us.
             ("--perms", "0111", "--ro-bind-data", fds["shell"], _INIT[0]),
@@ -78,3 +85,10 @@ class SandboxPolicy:
             ("--core=0", "--"),
         ]
         return [str(word) for row in rows for word in row]
+
+    def _environment(self) -> dict[str, str]:
+        env = {**ENVIRONMENT, **self.env}
+        if self.packages:
+            env["PYTHONPATH"] += f":{PACKAGES}"
+            env["PATH"] += f":{PACKAGES}/bin"
+        return env

@@ -1,12 +1,14 @@
 """Checks that this machine can run the sandbox, by running a trial command in it."""
 
+import contextlib
 import os
 import platform
 import re
 import sys
 from dataclasses import replace
+from pathlib import Path
 
-from longturn.sandbox import command
+from longturn.sandbox import command, usage
 from longturn.sandbox.directories import WorkspaceDirectories
 from longturn.sandbox.policy import SYSTEM_PATHS, SandboxPolicy
 from longturn.sandbox.syscalls import MACHINES
@@ -15,8 +17,9 @@ from longturn.service import ids
 # Older kernels apply the process limit to all of a user's processes, not to one sandbox.
 MIN_KERNEL = (5, 14)
 TRIAL_SECONDS = 60
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 # It lasts long enough to be measured.
-_TRIAL = ("bash", "-c", f"python3 -V && touch trial && sleep {2 * command.POLL_SECONDS}")
+_TRIAL = ("bash", "-c", f"python3 -V && touch /tmp/trial && sleep {2 * command.POLL_SECONDS}")
 
 
 def find_problem(policy: SandboxPolicy, directories: WorkspaceDirectories) -> str | None:
@@ -30,6 +33,8 @@ def find_problem(policy: SandboxPolicy, directories: WorkspaceDirectories) -> st
     for shown in (*SYSTEM_PATHS, *map(str, policy.read_only)):
         if directories.directory.resolve().is_relative_to(os.path.realpath(shown)):
             return f"every job could read the others' files in {shown}. Choose another directory."
+    if directories.template and (why := _unusable(directories.template, policy, directories)):
+        return f"its `start_from`, {directories.template}, {why}"
     try:
         account = policy.account()
     except KeyError:
@@ -41,9 +46,26 @@ def find_problem(policy: SandboxPolicy, directories: WorkspaceDirectories) -> st
         return (
             f"{problem}. It needs bubblewrap 0.8 or newer, and bash, python3 and prlimit under"
             f" /usr; and {whom} must be allowed to create user namespaces, and to reach"
-            f" {directories.directory}."
+            f" {directories.directory}.{_advice()}"
         )
     return None
+
+
+def _unusable(template: Path, policy: SandboxPolicy, directories: WorkspaceDirectories) -> str:
+    if not template.is_dir():
+        return "is not a folder. Check the path."
+    if directories.directory.resolve().is_relative_to(template.resolve()):
+        return "contains the workspaces themselves. Keep them in another directory."
+    if usage.bytes_in([template], unreadable=0, stop_after=policy.disk_bytes) > policy.disk_bytes:
+        return "is larger than `disk_mib`. Raise that, or give large files as `read_only`."
+    return ""
+
+
+def _advice() -> str:
+    with contextlib.suppress(OSError):
+        if APPARMOR_SWITCH.read_text().strip() == "1":
+            return " AppArmor restricts user namespaces here: load apparmor/longturn-sandbox."
+    return ""
 
 
 def _run_trial(policy: SandboxPolicy, directories: WorkspaceDirectories) -> str | None:

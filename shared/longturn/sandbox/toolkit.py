@@ -2,7 +2,10 @@
 
 import codecs
 import contextlib
+import dataclasses
+import functools
 import os
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,15 +13,18 @@ from datetime import timedelta
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Unpack
 
+import msgspec
 from pydantic import Field
 
 from longturn.core.limits import KIB, MIB
+from longturn.core.model.definition import SKILLS_ROOT
 from longturn.declare import checks
 from longturn.declare.context import ToolContext
 from longturn.declare.errors import ToolError, declaring
 from longturn.declare.options import Options
 from longturn.declare.results import Document, File, Image
 from longturn.declare.tools import FunctionTool, Tool
+from longturn.sandbox import packages
 from longturn.sandbox.command import NotStarted
 from longturn.sandbox.directories import Busy, WorkspaceDirectories
 from longturn.sandbox.policy import WORK, SandboxPolicy
@@ -47,6 +53,9 @@ class Sandbox:
         read_only: More of the host's directories that commands may read.
         env: More environment variables for commands.
         user: Whom commands run as when the executor is root.
+        packages: Python packages for commands, as pip takes them. Executors install any that
+            are missing as they start.
+        start_from: A folder that each new workspace begins as a copy of.
     """
 
     def __init__(
@@ -63,6 +72,8 @@ class Sandbox:
         read_only: Sequence[str | os.PathLike[str]] = (),
         env: Mapping[str, str] | None = None,
         user: str = "nobody",
+        packages: str | Sequence[str] = (),
+        start_from: str | os.PathLike[str] | None = None,
     ) -> None:
         with declaring("Sandbox"):
             if (seconds := checks.seconds("timeout", timeout)) is None:
@@ -77,7 +88,11 @@ class Sandbox:
                 env=_environment({} if env is None else env),
                 user=checks.text("user", user),
             )
-            self._directories = WorkspaceDirectories(_path("directory", directory), self._policy)
+            template = None if start_from is None else _path("start_from", start_from)
+            self._directories = WorkspaceDirectories(
+                _path("directory", directory), self._policy, template
+            )
+            self._packages = checks.texts("packages", packages)
             self._pool = None if pool is None else checks.name("pool", pool)
             self._keep = checks.seconds("keep", keep)
         self._checked = False
@@ -97,6 +112,8 @@ class Sandbox:
         python = (
             "Run a Python program in the same sandbox as sandbox_shell, and get what it prints."
         )
+        if self._packages:
+            python += f" Besides the standard library it has: {', '.join(self._packages)}."
         return [
             self._tool(self._shell, identity="command", description=shell),
             self._tool(self._python, identity="code", description=python),
@@ -109,8 +126,15 @@ class Sandbox:
 
     def _check(self) -> None:
         """Raise Misconfigured, with the reason, unless commands can be confined on this machine."""
-        if not self._checked and (problem := find_problem(self._policy, self._directories)):
+        if self._checked:
+            return
+        if problem := find_problem(self._policy, self._directories):
             raise Misconfigured(f"The sandbox cannot start: {problem}")
+        try:
+            installed = packages.provide(self._packages, self._directories.directory)
+        except (packages.NotInstalled, OSError) as error:
+            raise Misconfigured(f"The sandbox cannot start: {error}") from None
+        self._policy = dataclasses.replace(self._policy, packages=installed)
         self._checked = True
 
     def _tool(self, method: Callable[..., Any], **options: Unpack[Options]) -> Tool:
@@ -164,10 +188,11 @@ class Sandbox:
 
     def _import(self, name: str, ctx: ToolContext, path: FilePath | None = None) -> str:
         """Copy a file that is attached to this job into the sandbox, by default under its name."""
-        try:
-            data = ctx.read_file(name)
-        except FileNotFoundError as error:
-            raise ToolError(str(error), "Give the exact name of an attached file.") from None
+        if name not in (files := [each for each in ctx.files if "/" not in each]):
+            has = f"Its files are: {', '.join(files)}." if files else "It has no files."
+            error = f"The job has no file named {name!r}. {has}"
+            raise ToolError(error, "Give the exact name of an attached file.")
+        data = ctx.read_file(name)
         with self._workspace(ctx) as workspace:
             return workspace.write(path or name, data)
 
@@ -189,10 +214,13 @@ class Sandbox:
 
         try:
             with self._directories.use(name, give_up) as directory:
+                for skills in (each for each in ctx.files if each.startswith(SKILLS_ROOT)):
+                    files = functools.partial(_skills_files, ctx, skills)
+                    self._directories.put_skills(directory, skills, files)
                 yield Workspace(self._policy, directory, lambda: ctx.cancelled)
         except Busy:
             raise ToolError("Another call is using the sandbox.", "Call it again.") from None
-        except NotStarted as error:
+        except (NotStarted, shutil.Error) as error:
             raise ToolError(f"The sandbox did not start: {error}", "Tell the user.") from None
 
     def _start_cleanup(self) -> None:
@@ -225,6 +253,11 @@ class _SandboxTool(FunctionTool[Any]):
 
     def preflight(self) -> None:
         self._check()
+
+
+def _skills_files(ctx: ToolContext, name: str) -> dict[str, bytes]:
+    """Those of the job's own definition, which may be older than this executor's."""
+    return msgspec.json.decode(ctx.read_file(name), type=dict[str, bytes])
 
 
 def _path(keyword: str, value: object) -> Path:

@@ -16,8 +16,13 @@ _GONE = (FileNotFoundError, NotADirectoryError, ProcessLookupError)
 
 
 def disk_bytes(workspace: Path, *, unreadable: int, stop_after: float = math.inf) -> int:
-    """The size, counted up to `stop_after`. An unreadable directory counts as `unreadable`."""
-    total, directories = 0, [str(workspace / "work"), str(workspace / "tmp")]
+    folders = [workspace / "work", workspace / "tmp"]
+    return bytes_in(folders, unreadable=unreadable, stop_after=stop_after)
+
+
+def bytes_in(folders: list[Path], *, unreadable: int, stop_after: float) -> int:
+    """Their size, counted up to `stop_after`. An unreadable directory counts as `unreadable`."""
+    total, directories = 0, list(map(str, folders))
     while directories and total <= stop_after:
         try:
             with os.scandir(directories.pop()) as entries:

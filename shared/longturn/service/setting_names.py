@@ -47,6 +47,7 @@ NAMES = {
     "STALL_SECONDS",
     "TOKEN",
     "TOKENS",
+    "UNSUPPORTED",
     "URL",
     "WEBHOOK_SECRET",
 }

@@ -15,6 +15,7 @@ from longturn.store.inbox import Inbox
 from longturn.store.jobs import Jobs
 from longturn.store.listings import Listings
 from longturn.store.log import Log
+from longturn.store.memories import Memories
 from longturn.store.model_pauses import ModelPauses
 from longturn.store.owners import Owners
 from longturn.store.rate_limits import RateLimits
@@ -51,6 +52,7 @@ class Store:
         self.secrets = Secrets(database)
         self.stale_workspaces = StaleWorkspaces(database)
         self.identities = Identities(database)
+        self.memories = Memories(database)
         self.signals = Signals(database)
         self.fence = Fence(database)
         self.clock = Clock(database)

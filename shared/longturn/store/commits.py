@@ -13,7 +13,7 @@ from longturn.core.model.values import Sealed, encode
 from longturn.core.model.work import WorkItem
 from longturn.core.model.writes import Changes
 from longturn.core.search import Listing
-from longturn.store import changes, listings, schedules, work_rows
+from longturn.store import changes, listings, memories, schedules, work_rows
 from longturn.store.batching import BATCH_BYTES, Batcher
 from longturn.store.database import TIMEOUT_SECONDS, Database
 from longturn.store.states import READABLE
@@ -82,7 +82,7 @@ _COMMIT = changes.Statement.of(
     f"WITH {_JOBS_LOG_AND_WORK.format(condition='true')} SELECT ids FROM won"
 )
 # Few commits have changes, so each goes alone, and the others do not pay for them. Its job's row is
-# locked first, so once `allowed` has a row, only a rival for the identity can still stop it.
+# locked first, so once `allowed` has a row, only a rival for what it takes can still stop it.
 _ALLOWED = """allowed AS MATERIALIZED (
     SELECT FROM longturn.jobs WHERE id = $job AND nonce = $nonce AND seq = $base FOR UPDATE
 )"""
@@ -90,11 +90,19 @@ _WITH_CHANGES = changes.Statement.of(
     f"WITH {_ALLOWED}, {_JOBS_LOG_AND_WORK.format(condition='EXISTS (SELECT FROM allowed)')},"
     f" {changes.OTHERS} SELECT ids FROM won"
 )
-_WITH_IDENTITY = changes.Statement.of(
-    f"WITH {_ALLOWED}, {changes.TAKE_IDENTITY},"
-    f" {_JOBS_LOG_AND_WORK.format(condition='EXISTS (SELECT FROM taken)')},"
-    f" {changes.OTHERS.replace('FROM allowed', 'FROM taken')} SELECT ids FROM won"
-)
+
+
+def _if_taken(taking: str) -> changes.Statement:
+    """A commit that is stored only if it takes what rivals may want: `taking` defines `taken`."""
+    return changes.Statement.of(
+        f"WITH {_ALLOWED}, {taking},"
+        f" {_JOBS_LOG_AND_WORK.format(condition='EXISTS (SELECT FROM taken)')},"
+        f" {changes.OTHERS.replace('FROM allowed', 'FROM taken')} SELECT ids FROM won"
+    )
+
+
+_WITH_IDENTITY = _if_taken(changes.TAKE_IDENTITY)
+_WITH_MEMORY = _if_taken(memories.EDIT)
 _WITH_SCHEDULE = changes.Statement.of(
     f"WITH {schedules.LOCK}, {_JOBS_LOG_AND_WORK.format(condition='EXISTS (SELECT FROM allowed)')},"
     f" {schedules.FIRE} SELECT ids FROM won"
@@ -151,6 +159,9 @@ class Commits:
         if changed := commit.changes:
             values = changes.values_of(job.id, job.nonce, changed)
             values["base"] = job.seq - len(commit.lines)
+            if changed.memory:
+                values |= memories.values_of(changed.memory)
+                return await self._write_alone(commit, _WITH_MEMORY, values)
             return await self._write_alone(
                 commit, _WITH_IDENTITY if changed.taken else _WITH_CHANGES, values
             )

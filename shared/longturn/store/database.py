@@ -27,7 +27,7 @@ T = TypeVar("T")
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
 
-SCHEMA_VERSION = 5
+SCHEMA_VERSION = 6
 TIMEOUT_SECONDS = 10.0
 
 # The queue tables swing between empty and large, and a plan cached while they were empty must

@@ -14,7 +14,16 @@ from longturn.store.batching import Batcher
 from longturn.store.database import Database
 from longturn.store.log import READ_SECONDS
 from longturn.store.query import Expression, Query, any_of, param
-from longturn.store.schema import identities, jobs, owners, schedules, signals, uncertain_writes
+from longturn.store.schema import (
+    identities,
+    jobs,
+    memory_changes,
+    memory_files,
+    owners,
+    schedules,
+    signals,
+    uncertain_writes,
+)
 from longturn.store.work_rows import NEEDS_PLACE
 
 
@@ -72,7 +81,10 @@ _DELETE_RECORDS = Query(
     .where(identities.c.owner == _owner, identities.c.owner != "")
     .returning(identities.c.id)
     .add_cte(
-        uncertain_writes.delete().where(uncertain_writes.c.owner == _owner).cte("writes"),
+        *(
+            table.delete().where(table.c.owner == _owner).cte(f"no_{table.name}")
+            for table in (uncertain_writes, memory_files, memory_changes)
+        ),
         signals.delete().where(signals.c.key.between(_first_key, _first_key + "~")).cte("keys"),
     )
 )

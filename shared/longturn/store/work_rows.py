@@ -40,7 +40,7 @@ def token_and_lane(item: WorkItem) -> tuple[int, str]:
             return item.dispatch, item.pool
         case work.ParkedWork():
             return item.dispatch, item.waits_for
-        case work.RecallWork():
+        case work.BuiltInWork():
             return item.dispatch, ""
         case work.SubagentWork():
             return item.seq, item.child
@@ -56,7 +56,7 @@ def to_item(job: str, key: str, token: int, kind: Kind, lane: str, holder: str |
         case "parked":
             return work.ParkedWork(job=job, call_id=key, waits_for=lane, dispatch=token)
         case "recall":
-            return work.RecallWork(job=job, call_id=key, dispatch=token)
+            return work.BuiltInWork(job=job, call_id=key, dispatch=token)
         case "expiry":
             return work.ExpiryWork(job=job, call_id=key)
         case "checkin":

@@ -38,6 +38,7 @@ from longturn_simulator import (
     Text,
     Thinking,
     ToolResult,
+    ToolSearch,
     WebSearch,
 )
 from longturn_simulator.script import verdict
@@ -59,6 +60,7 @@ __all__ = [
     "Text",
     "Thinking",
     "ToolResult",
+    "ToolSearch",
     "WebSearch",
     "serve",
     "verdict",

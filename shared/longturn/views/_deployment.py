@@ -1,4 +1,4 @@
-"""The views of what is not one job's: schedules, owners, spending, pools and identities."""
+"""The views of what is not one job's: schedules, owners, spending, pools and so on."""
 
 from typing import Any
 
@@ -135,3 +135,36 @@ class SignalReceipt(View, frozen=True, kw_only=True):
 
     key: str
     first: bool
+
+
+class MemoryFile(View, frozen=True, kw_only=True):
+    """A file in an agent's memory. It was last changed by a `job`, or `by` a person."""
+
+    path: str
+    size: int
+    version: int
+    job: str | None
+    by: str | None
+    updated_at: str
+    text: str | None  # null in a list
+
+
+class MemoryChange(View, frozen=True, kw_only=True):
+    """One edit of a memory, by a `job` or `by` a person."""
+
+    version: int
+    command: str  # one of the `memory` tool's, or a person's `write`
+    path: str
+    new_path: str | None
+    job: str | None
+    by: str | None
+    at: str
+
+
+class Memory(View, frozen=True, kw_only=True):
+    """What an agent keeps for one owner, and the latest `changes` of it, newest first."""
+
+    agent: str
+    owner: str | None
+    files: list[MemoryFile]
+    changes: list[MemoryChange]

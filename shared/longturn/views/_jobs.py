@@ -199,6 +199,7 @@ class ToolInfo(View, frozen=True, kw_only=True):
     approval: Literal["always", "never", "ask"]
     input_schema: dict[str, Any]
     secrets: list[str] = []  # those that it declares
+    searchable: bool = False
 
 
 class AgentInfo(View, frozen=True, kw_only=True):
@@ -213,6 +214,8 @@ class AgentInfo(View, frozen=True, kw_only=True):
     subagents: list[str]
     max_turns: int | None = None
     served: bool = True  # false while no live executor declares it
+    skills: list[str] = []
+    memory: bool = False
 
 
 class AgentList(View, frozen=True, kw_only=True):

@@ -8,6 +8,7 @@ import anthropic
 import httpx2
 import msgspec
 
+from longturn.core.model.capabilities import Feature
 from longturn_agent_runner.model import errors
 from longturn_agent_runner.model.errors import Fault
 
@@ -39,7 +40,7 @@ class Provider:
     """Sends a Messages request as one provider wants it, and reads that provider's errors."""
 
     title: ClassVar[str]
-    has_compaction: ClassVar[bool] = True
+    unsupported: ClassVar[tuple[Feature, ...]] = ()
     max_request_bytes: ClassVar[float] = math.inf  # past it, some clouds give no clear answer
     request_id_header: ClassVar[str] = "request-id"
     # What the client raises when it can get no token or signature, and so sends nothing.

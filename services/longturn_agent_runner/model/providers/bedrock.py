@@ -44,7 +44,7 @@ _NO_SUCH_MODEL = re.compile(r"model identifier is invalid|on-demand throughput")
 
 class Bedrock(Provider):
     title = "Bedrock"
-    has_compaction = False
+    unsupported = ("compaction", "memory_tool")
     max_request_bytes = 20_000_000
     request_id_header = "x-amzn-requestid"
     # The SDK raises RuntimeError when AWS's chain finds nothing.

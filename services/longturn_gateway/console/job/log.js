@@ -10,6 +10,8 @@ export const SILENT = {
   "job.checkin": "The page shows the current progress already.",
   "call.recorded": "The call that gets it shows it.",
   "grade.requested": "The grader's turn follows.",
+  "memory.viewed": "Its call shows it.",
+  "memory.changed": "Its call shows it.",
   "hook.completed": "The events after it show what follows from it.",
   "hook.requested": "`tool.uncertain` or the job's activity says what is being checked.",
 };

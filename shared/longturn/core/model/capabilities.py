@@ -7,6 +7,8 @@ from msgspec import Struct
 from longturn.core.model.definition import Effort
 
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
+# The capabilities that a cloud or a gateway can lack, whatever the model.
+Feature = Literal["compaction", "memory_tool", "tool_search"]
 
 
 class Capabilities(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -18,6 +20,8 @@ class Capabilities(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     window: int = 1_000_000
     compaction: bool = True  # the API writes summaries for it, and takes them back
     programmatic_calls: bool = True  # its code can call tools, as newer web search does
+    memory_tool: bool = True  # it knows the API's type of that tool
+    tool_search: bool = True
 
     def effort_for(self, wanted: Effort) -> Effort | None:
         """The highest effort that it has up to `wanted`, or else its lowest."""

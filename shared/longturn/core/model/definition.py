@@ -1,6 +1,7 @@
 """An agent as data: what an executor registers, and the form of it that a job keeps."""
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -21,6 +22,11 @@ Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 RECONCILE = ":reconcile"  # after the name of the write
 VALIDATE_OUTPUT = "output:validate"  # by the agent's `output` type
 CHECK_OUTPUT = "output:check"  # and then by its `validate_output`
+
+# These are built-in tools only in an agent that has skills, or memory.
+LOAD_SKILL = "load_skill"
+MEMORY = "memory"
+SKILLS_ROOT = "/skills"  # where a sandbox has them
 
 MAX_TOKENS: dict[Effort, int] = {
     "low": 16_000,
@@ -67,6 +73,7 @@ class ToolSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     background: bool = False  # the model goes on, and is told the result when it comes
     secrets: Annotated[tuple[Name, ...], Meta(max_length=limits.SECRETS)] = ()
     workspace: bool = False  # its executors keep files for each job, until the job is deleted
+    searchable: bool = False  # the model sees it only once it has found it by tool search
 
     @property
     def is_plain_read(self) -> bool:
@@ -80,6 +87,15 @@ class ToolInstructions(Struct, frozen=True, kw_only=True):
 
     tools: tuple[Name, ...]
     text: str
+
+
+class Skill(Struct, frozen=True, kw_only=True):
+    """A folder in the Agent Skills format. `body` is its SKILL.md, less the front matter."""
+
+    name: Annotated[str, Meta(pattern=r"^[^\x00-\x20./\\]{1,64}(?!\n)$")]
+    description: Annotated[str, Meta(max_length=limits.SKILL_DESCRIPTION_CHARS)]
+    body: str
+    files: Annotated[dict[str, bytes], Meta(max_length=limits.SKILL_FILES)] = {}  # by path
 
 
 def hook_spec(
@@ -122,9 +138,20 @@ class AgentSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sleep: bool = False
     ask_user: bool = True
     question_timeout: Seconds | None = None
+    skills: Annotated[tuple[Skill, ...], Meta(max_length=limits.SKILLS)] = ()
+    memory: bool = False
+
+    def skill(self, name: str) -> Skill | None:
+        return next((skill for skill in self.skills if skill.name == name), None)
+
+    def is_load_skill(self, tool: str) -> bool:
+        return tool == LOAD_SKILL and bool(self.skills)
+
+    def is_memory(self, tool: str) -> bool:
+        return tool == MEMORY and self.memory
 
 
-class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
     """An agent with its system prompt and tool list as they are sent.
 
     Stored under the hash of its content and never changed, so newer code cannot reword what a
@@ -138,7 +165,19 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
     aliases: dict[str, dict[str, str]] = {}  # tool -> a property's alias in `tools` -> real name
 
     def tool(self, name: str) -> ToolSpec | None:
-        return next((tool for tool in self.agent.tools if tool.name == name), None)
+        return self._specs.get(name)
+
+    @cached_property
+    def _specs(self) -> dict[str, ToolSpec]:
+        return {tool.name: tool for tool in self.agent.tools}
+
+    @cached_property
+    def _callable(self) -> dict[str, dict[str, Any]]:
+        return {tool["name"]: tool for tool in self.tools if "input_schema" in tool}
+
+    @cached_property
+    def requirements(self) -> tuple[Requirement, ...]:
+        return tuple(need for tool in self.agent.tools for need in tool.requires)
 
     @property
     def pools(self) -> set[str]:
@@ -171,4 +210,4 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def offered(self, name: str) -> dict[str, Any] | None:
         """The tool of this name that the model may call, built-in ones included."""
-        return next((t for t in self.tools if t["name"] == name and "input_schema" in t), None)
+        return self._callable.get(name)

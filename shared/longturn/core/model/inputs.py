@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from longturn.core.model.capabilities import Capabilities
 from longturn.core.model.definition import Effect
 from longturn.core.model.events import Blocker, CallRecorded, Failure, Redefinition, Usage
+from longturn.core.model.memory import Memory
 from longturn.core.model.state import Ending
 from longturn.core.model.values import Block, Content, Sealed
 from longturn.core.model.writes import Identity, UncertainWrite
@@ -179,6 +180,13 @@ class RecordedResult(Base, frozen=True, kw_only=True):
     fitted: Content | None = None
 
 
+class MemoryRead(Base, frozen=True, kw_only=True):
+    """A runner has read the memory that a call of `memory` is about."""
+
+    call_id: str
+    memory: Memory
+
+
 class CallLost(Base, frozen=True, kw_only=True):
     """The call's lease ran out."""
 
@@ -317,6 +325,7 @@ Input = (
     StartTurn
     | ReplyReceived
     | RecordedResult
+    | MemoryRead
     | TurnFaulted
     | TurnLost
     | ClaimCall

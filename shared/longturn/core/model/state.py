@@ -233,6 +233,8 @@ class Job(Value, frozen=True, kw_only=True):
     message_ids: dict[str, int] = {}  # each with its `seq`
     interrupted_seq: int = 0  # no message up to this one can interrupt any more
     files: dict[str, Attachment] = {}
+    skills: tuple[str, ...] = ()  # those that it has loaded, the latest last
+    viewed: dict[str, int] = {}  # the version that it has seen of each file in its memory
 
     usage: Usage = Usage()
     cost_usd: float = 0.0

@@ -73,8 +73,8 @@ class ParkedWork(_ForCall, frozen=True, kw_only=True):
     dispatch: int
 
 
-class RecallWork(_ForCall, frozen=True, kw_only=True):
-    """Answer a call from the log: one of `recall`, or one that has a recorded result."""
+class BuiltInWork(_ForCall, frozen=True, kw_only=True):
+    """Answer a call that needs no executor: of a built-in tool, or with a recorded result."""
 
     kind = "recall"
 

@@ -3,9 +3,10 @@
 from typing import Any, Literal
 
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from longturn.core.model.events import SettledBy
+from longturn.core.model.memory import Edit
 from longturn.core.model.state import Value
 
 # `freed`: its write did not happen. `released`: an operator freed it.
@@ -103,7 +104,7 @@ class IdentityChange(Value, frozen=True, kw_only=True):
 
 
 class Changes(Struct):
-    """What one decision does to these tables. Its commit stores that along with its events."""
+    """What a decision does to these tables and to a memory. Its commit stores that too."""
 
     added: list[UncertainWrite] = field(default_factory=list)
     # By call id. No `reconcile` is being asked any more; with a verdict, the write is settled.
@@ -111,9 +112,10 @@ class Changes(Struct):
     cleared: list[str] = field(default_factory=list)  # ids of writes that an approver has accepted
     taken: Identity | None = None
     identities: list[IdentityChange] = field(default_factory=list)
+    memory: Edit | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.added or self.concluded or self.cleared or self.taken or self.identities)
+        return any(astuple(self))
 
     @property
     def woken_keys(self) -> list[str]:

@@ -6,6 +6,7 @@ event must never change: a job in flight has to send the same prefix after an up
 
 import re
 import sys
+from collections.abc import Callable
 
 import msgspec
 
@@ -116,13 +117,11 @@ class Conversation:
                 self._reply(event.content if event.sent is None else event.sent)
                 if not content.is_unfinished(event.content, event.stop_reason):
                     self._finished = len(self._answered)
-            case (
-                ev.TurnRetried(drop_thinking=True)
-                | ev.JobRedefined(to=ev.Redefinition(drop_thinking=True))
-            ):
-                finished = _without_thinking(self._answered[: self._finished])
-                unfinished = _without_thinking(self._answered[self._finished :])
-                self._answered, self._finished = finished + unfinished, len(finished)
+            case ev.TurnRetried(drop_thinking=True):
+                self._drop(content.is_thinking)
+            case ev.JobRedefined(to=ev.Redefinition(drop_thinking=True)):
+                # The API refuses a search's result that names a tool which is gone.
+                self._drop(lambda block: content.is_thinking(block) or _searches_tools(block))
             case ev.ToolRequested():
                 result = {"type": "tool_result", "tool_use_id": self._unpaired.pop(0)}
                 self._results[event.call_id] = result
@@ -166,6 +165,11 @@ class Conversation:
                 self._unanswered = [_trim(message, event) for message in self._unanswered]
                 self._said = _trim(self._said, event)
                 self._count_again()
+
+    def _drop(self, unwanted: Callable[[Block], bool]) -> None:
+        finished = _without(unwanted, self._answered[: self._finished])
+        unfinished = _without(unwanted, self._answered[self._finished :])
+        self._answered, self._finished = finished + unfinished, len(finished)
 
     def _count(self, kept: Content) -> None:
         self._decoded_bytes += footprint(kept) + BLOCK_BYTES
@@ -218,12 +222,17 @@ def _messages(encoded: bytes | bytearray) -> list[msgspec.Raw]:
     return msgspec.json.decode(b"[" + encoded[:-1] + b"]", type=list[msgspec.Raw])
 
 
-def _without_thinking(encoded: bytearray) -> bytearray:
+def _searches_tools(block: Block) -> bool:
+    named = block.get("name", "") if block["type"] == "server_tool_use" else block["type"]
+    return str(named).startswith("tool_search_tool_")
+
+
+def _without(unwanted: Callable[[Block], bool], encoded: bytearray) -> bytearray:
     kept = bytearray()
     for message in map(bytes, _messages(encoded)):
         if not message.startswith(_ASSISTANT):
             kept += message + b","
-        elif blocks := [b for b in decode(message)["content"] if not content.is_thinking(b)]:
+        elif blocks := [b for b in decode(message)["content"] if not unwanted(b)]:
             kept += b'%b,"content":%b},' % (_ASSISTANT, encode(blocks))
     return kept
 

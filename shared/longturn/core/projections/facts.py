@@ -49,13 +49,11 @@ def learn(
 ) -> dict[str, Fact]:
     """The job's facts once this call's `result` is in. None stands for an error."""
     facts = job.facts
-    for tool in definition.agent.tools:
-        for need in tool.requires:
-            if need.tool == called:
-                key = key_of(need, definition, called, arguments)
-                met, known = _satisfies(result, need.result), facts.get(key)
-                # Checking again in the same turn as the call does not undo an earlier pass.
-                turn = known.turn if met and known and known.met else job.turns
-                fact = Fact(met=met, turn=turn, at=at)
-                facts = remember(facts, key, fact, limits.REMEMBERED_FACTS)
+    for need in definition.requirements:
+        if need.tool == called:
+            key = key_of(need, definition, called, arguments)
+            met, known = _satisfies(result, need.result), facts.get(key)
+            # Checking again in the same turn as the call does not undo an earlier pass.
+            turn = known.turn if met and known and known.met else job.turns
+            facts = remember(facts, key, Fact(met=met, turn=turn, at=at), limits.REMEMBERED_FACTS)
     return facts

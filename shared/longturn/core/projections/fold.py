@@ -165,6 +165,10 @@ def _applied(job: Job, event: ev.Event, at: float, definition: Definition) -> Jo
             if event.reason == "interrupted":
                 job = replace(job, interrupted_seq=job.seq)
             return replace(job, unread=True, nudges=nudges, repairs=repairs)
+        case ev.MemoryViewed():
+            return _viewed(job, event.path, event.version)
+        case ev.MemoryChanged():
+            return _viewed(job, event.new_path or event.path, event.version) if event.known else job
         case ev.SubagentStarted():
             job = replace(job, delegates=True)
             return with_call(job, event.call_id, stage="delegated", child=event.child)
@@ -231,6 +235,10 @@ def _attach(job: Job, given: Content, origin: Literal["user", "agent"]) -> Job:
             files = remember(job.files, block["name"], file, limits.REMEMBERED_FILES)
             job = replace(job, files=files)
     return job
+
+
+def _viewed(job: Job, path: str, version: int) -> Job:
+    return replace(job, viewed=remember(job.viewed, path, version, limits.REMEMBERED_VIEWS))
 
 
 def _resumed(job: Job, event: ev.JobResumed, at: float) -> Job:
@@ -364,4 +372,8 @@ def _compacted(job: Job, event: ev.ContextCompacted) -> Job:
 def _tool_completed(job: Job, event: ev.ToolCompleted, at: float, definition: Definition) -> Job:
     sent = event.content if event.sent is None else event.sent
     job = replace(_attach(job, event.content, "agent"), context=_grown(job.context, sent))
+    given = job.calls[event.call_id].input
+    if definition.agent.is_load_skill(event.tool) and not (event.is_error or given.get("file")):
+        others = (name for name in job.skills if name != given["name"])
+        job = replace(job, skills=(*others, given["name"]))
     return open_calls.completed(job, event, at, definition)

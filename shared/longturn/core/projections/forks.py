@@ -10,7 +10,7 @@ from longturn.core.projections.open_calls import with_call
 _KEPT = (
     *("id", "nonce", "seq", "agent", "definition", "created_at", "updated_at", "request_digest"),
     *("traceparent", "metadata", "title", "owner", "has_instructions", "has_rubric", "tools"),
-    *("dry_run", "turns", "unread", "call_count", "files", "recorded", "delegations"),
+    *("dry_run", "turns", "unread", "call_count", "files", "recorded", "delegations", "skills"),
 )
 
 

@@ -27,7 +27,7 @@ def requested(job: Job, event: ev.ToolRequested, at: float, definition: Definiti
         id=event.call_id, tool=event.tool, input=event.input, since=at, recorded=event.recorded
     )
     spec = None if event.recorded else definition.tool(call.tool)
-    if spec and spec.sequential:
+    if (spec and spec.sequential) or definition.agent.is_memory(call.tool):
         behind = any(other.sequential for other in job.calls.values())
         call = replace(call, sequential=True, stage="deferred" if behind else "queued")
     if spec and spec.background:

@@ -65,7 +65,7 @@ def _for_call(job: Job, call: Call, definition: Definition) -> WorkItem | None:
     if call.stage not in ("queued", "started"):
         return None
     if call.recorded or (spec := definition.runnable(call.tool)) is None:
-        return work.RecallWork(job=job.id, call_id=call.id, dispatch=call.dispatch)
+        return work.BuiltInWork(job=job.id, call_id=call.id, dispatch=call.dispatch)
     return work.CallWork(
         job=job.id,
         call_id=call.id,

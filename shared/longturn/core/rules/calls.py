@@ -59,11 +59,10 @@ def request(draft: Draft, uses: list[Block]) -> None:
         draft.emit(
             ev.ToolRequested(call_id=call_id, tool=use["name"], input=given, recorded=recorded)
         )
-    names = [tool["name"] for tool in draft.definition.offer(draft.job.tools)]
+    only = draft.job.tools
     for call in list(draft.job.calls.values()):
-        if call.tool not in names:
-            _refuse_unknown(draft, call, names)
-        elif spec := draft.definition.tool(call.tool):
+        spec = draft.definition.tool(call.tool)
+        if spec and (only is None or call.tool in only):
             if lacking := _unmet(draft, call, spec):
                 results.fail(draft, call, "not_run", lacking, MEET_REQUIREMENT)
             elif background.is_over_limit(draft.job, call):
@@ -73,18 +72,20 @@ def request(draft: Draft, uses: list[Block]) -> None:
                 )
             elif draft.job.dry_run and not (call.recorded or dry_runs.needs_executor(spec)):
                 _skip(draft, call, spec)
-        elif offered := draft.definition.offered(call.tool):
+        elif not spec and (offered := draft.definition.offered(call.tool)):
             if problem := json_schema.violation(call.input, offered["input_schema"]):
                 _refuse_arguments(draft, call, problem)
             elif not call.recorded:
                 _run_built_in(draft, call)
         else:
-            _refuse_unknown(draft, call, names)
+            _refuse_unknown(draft, call)
 
 
 def _recorded(draft: Draft, tool: str, given: dict[str, Any]) -> int | None:
     """A call that is about to be refused must not use a result up."""
     job, definition = draft.job, draft.definition
+    if definition.agent.is_load_skill(tool):
+        return None  # a fork may be there to try a newer version of it
     needs = spec.requires if (spec := definition.tool(tool)) else ()
     if requires.unmet(needs, job, definition, tool, given, draft.now):
         return None
@@ -103,13 +104,15 @@ def _refuse_arguments(draft: Draft, call: Call, problem: str) -> None:
     results.fail(draft, call, "not_run", f"Invalid arguments: {problem}", FIX_ARGUMENTS)
 
 
-def _refuse_unknown(draft: Draft, call: Call, names: list[str]) -> None:
+def _refuse_unknown(draft: Draft, call: Call) -> None:
+    offer = draft.definition.offer(draft.job.tools)
+    names = [tool["name"] for tool in offer if not tool.get("defer_loading")]
     error = f"There is no tool named {call.tool[:200]!r}."
     results.fail(draft, call, "not_run", error, f"Use one of: {', '.join(names)}.")
 
 
 def _run_built_in(draft: Draft, call: Call) -> None:
-    """`recall` is not here: it reads the log, so it stays open as work for a runner."""
+    """`recall`, `load_skill` and `memory` are not here. They stay open, as work for a runner."""
     given = call.input
     if draft.job.dry_run and call.tool in dry_runs.AT_ONCE:
         dry_runs.skip(draft, call, dry_runs.AT_ONCE[call.tool])

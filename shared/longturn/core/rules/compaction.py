@@ -8,6 +8,7 @@ from longturn.core.model.inputs import ReplyReceived
 from longturn.core.model.state import Job
 from longturn.core.model.values import Block
 from longturn.core.projections.fold import CHARS_PER_TOKEN
+from longturn.core.rules import skills
 from longturn.core.rules.draft import Draft
 
 INSTRUCTIONS = (
@@ -58,6 +59,7 @@ def replacement(draft: Draft, reply: ReplyReceived) -> ContextCompacted | None:
     if draft.definition.offered("recall"):
         note += " Nothing is lost: `recall` searches all of it, word for word."
     note += f" Carry on from where you were. The task was first put like this:\n\n{reply.task}"
+    note += skills.restored(draft.job, draft.definition.agent)
     chars = len(summary) + len(note) + len(content.text_of(reply.unanswered_text))
     if by_turn:
         note = f"<summary>\n{summary}\n</summary>\n\n{note}"

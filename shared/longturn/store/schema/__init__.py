@@ -34,6 +34,8 @@ from longturn.store.schema.job_tables import (
 from longturn.store.schema.owner_tables import (
     charges,
     listings,
+    memory_changes,
+    memory_files,
     owners,
     stale_workspaces,
     terms,
@@ -54,6 +56,8 @@ __all__ = [
     "jobs",
     "listings",
     "log",
+    "memory_changes",
+    "memory_files",
     "metadata",
     "model_pauses",
     "owners",

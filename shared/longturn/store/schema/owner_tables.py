@@ -1,4 +1,4 @@
-"""The tables of owners, their usage, and the search for jobs."""
+"""The tables of owners, their usage and their memory, and the search for jobs."""
 
 from typing import Any
 
@@ -74,4 +74,21 @@ stale_workspaces = sa.Table(
     column("pool", ID, primary_key=True),
     column("nonce", ID, primary_key=True),
     column("since", TIME),
+)
+
+# What each agent remembers. `owner` is empty for the jobs that have none.
+memory_files = sa.Table(
+    "memory_files",
+    metadata,
+    *(column(name, ID, primary_key=True) for name in ("owner", "agent", "path")),
+    column("change", sa.LargeBinary),
+    column("text", sa.LargeBinary),
+)
+# Its latest changes. Of two edits that were decided on one state, only one can add its version.
+memory_changes = sa.Table(
+    "memory_changes",
+    metadata,
+    *(column(name, ID, primary_key=True) for name in ("owner", "agent")),
+    column("version", sa.BigInteger, primary_key=True),
+    column("change", sa.LargeBinary),
 )

@@ -9,6 +9,8 @@ from longturn.core.model.events.calls import (
     HookRequested,
     HookRetried,
     IdentityReleased,
+    MemoryChanged,
+    MemoryViewed,
     SubagentStarted,
     ToolCompleted,
     ToolContradicted,
@@ -113,6 +115,8 @@ __all__ = [
     "JobStarted",
     "JobSubmitted",
     "Level",
+    "MemoryChanged",
+    "MemoryViewed",
     "MessageReceived",
     "MessageSent",
     "NoteAdded",
@@ -193,6 +197,8 @@ Event = (
     | MessageSent
     | SecretsReplaced
     | NoteAdded
+    | MemoryViewed
+    | MemoryChanged
     | SubagentStarted
     | ContextCompacted
     | ContextTrimmed

@@ -155,6 +155,25 @@ class HookCompleted(ToolEvent, frozen=True, kw_only=True, tag="hook.completed"):
     outcome: HookOutcome
 
 
+class MemoryViewed(Base, frozen=True, kw_only=True, tag="memory.viewed"):
+    """The agent has read this `version` of a file in its memory."""
+
+    call_id: str
+    path: str
+    version: int
+
+
+class MemoryChanged(Base, frozen=True, kw_only=True, tag="memory.changed"):
+    """The agent has edited its memory. The same commit stored the edit."""
+
+    call_id: str
+    command: str
+    path: str
+    new_path: str | None = None
+    version: int
+    known: bool = False  # the file has nothing that the agent has not seen
+
+
 class SubagentStarted(Base, frozen=True, kw_only=True, tag="subagent.started"):
     """A `delegate` call is being answered by the job `child`."""
 
