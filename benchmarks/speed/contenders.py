@@ -1,4 +1,4 @@
-"""Starts each contender on a Postgres of its own, with fsync on, and measures loads on it."""
+"""Starts each contender on servers of its own, with fsync on, and measures loads on it."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,13 @@ import aiohttp
 import psutil
 
 from benchmarks.speed.load import Load
-from longturn_embedded import Postgres, Servers
+from longturn_embedded import GuardedProcess, Postgres, Servers, free_port
 from tests.support.deployment import Deployment
 
 APP = "benchmarks.speed.with_longturn"
 PEERS = {
     "bare loop": ("with_nothing",),
+    "Restate": ("with_restate",),
     "DBOS": ("with_dbos",),
     "LangGraph": ("with_langgraph",),
     "LangGraph, DeltaChannel": ("with_langgraph", "delta"),
@@ -92,10 +93,37 @@ class Contender(contextlib.AsyncExitStack):
 
 class Peer(Contender):
     async def start(self) -> None:
-        postgres = self.enter_context(Postgres(self.directory / "postgres"))
-        self._database_url, self.pids["Postgres"] = postgres.url, postgres.pid
+        self._address = self._start_restate() if self.name == "Restate" else self._start_postgres()
         await self._start_worker()
         self.push_async_callback(self._kill_worker)
+
+    def _start_postgres(self) -> str:
+        postgres = self.enter_context(Postgres(self.directory / "postgres"))
+        self.pids["Postgres"] = postgres.pid
+        return postgres.url
+
+    def _start_restate(self) -> str:
+        """One node, with its default durability. It listens on loopback, and reports to nobody."""
+        (program,) = Path(sys.prefix).glob("node_modules/@restatedev/*-*-*-*/bin/restate-server")
+        node, ingress, admin, worker = (free_port() for _ in range(4))
+        (config := self.directory / "restate.toml").write_text(
+            f"""
+            base-dir = "{self.directory / "data"}"
+            disable-telemetry = true
+            listen-mode = "tcp"
+            bind-address = "127.0.0.1:{node}"
+            advertised-address = "http://127.0.0.1:{node}/"
+            log-filter = "warn"
+            ingress.bind-address = "127.0.0.1:{ingress}"
+            ingress.advertised-address = "http://127.0.0.1:{ingress}/"
+            admin.bind-address = "127.0.0.1:{admin}"
+            admin.advertised-address = "http://127.0.0.1:{admin}/"
+            """
+        )
+        server = GuardedProcess([program, "--config-file", config], log=self.directory / "log")
+        self.callback(server.kill)
+        self.pids["server"] = server.pid
+        return f"{ingress},{admin},{worker}"
 
     async def run(self, load: Load) -> None:
         self._worker.stdin.write(json.dumps(asdict(load)).encode() + b"\n")
@@ -114,7 +142,7 @@ class Peer(Contender):
                 "-m",
                 "benchmarks.speed.worker",
                 module,
-                self._database_url,
+                self._address,
                 *variant,
             ),
             stdin=asyncio.subprocess.PIPE,

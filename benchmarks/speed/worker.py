@@ -1,4 +1,4 @@
-"""A peer's process: `worker MODULE DATABASE_URL [VARIANT]`. It runs each load on its stdin."""
+"""A peer's process: `worker MODULE ADDRESS [VARIANT]`. It runs each load on its stdin."""
 
 import asyncio
 import importlib

@@ -24,6 +24,7 @@ class RunnerSettings(Environment):
     stall_seconds: float = Field(default=300, gt=0)
     compact_at_tokens: int = Field(default=400_000, ge=1_000)
     cache_megabytes: int = Field(default=128, ge=1)
+    cache_refresh: bool = True
     context_megabytes: int = Field(default=256, ge=1)
     retention_days: float | None = Field(default=None, gt=0)
     rate_limits: dict[str, dict[Kind, PerMinute]] = Field(default_factory=dict)

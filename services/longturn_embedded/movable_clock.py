@@ -48,7 +48,7 @@ _WORK = Query(
     sa.select(
         *(work.c.job, work.c.key, work.c.kind, epoch(work.c.since), epoch(work.c.due)),
         work.c.holder.is_not(None) | ((work.c.kind == "parked") & _is_signalled),
-    ).where(work.c.kind.not_in([sa.literal("notice"), sa.literal("publish")]))
+    ).where(work.c.kind.not_in([sa.literal(kind) for kind in ("notice", "publish", "refresh")]))
 )
 _NEXT_FIRING = Query(sa.select(epoch(sa.func.min(schedules.c.next_at))))
 

@@ -1,14 +1,15 @@
 """Builds the message that the API would send for a scripted reply: ids, signatures, deltas."""
 
 import base64
+import copy
 import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
-from longturn_simulator import signatures, tools, wire
+from longturn_simulator import resumption, signatures, tools, wire
 from longturn_simulator.prompt import Prompt
 from longturn_simulator.request import Request, written_summary
 from longturn_simulator.script import (
@@ -37,6 +38,9 @@ class Part:
     block: Json
     opening: Json
     deltas: list[Json] = field(default_factory=list)
+    tokens: int = 0
+    incomplete: bool = False  # the response ends inside it
+    replayed: int = 0  # how many of its deltas an earlier response had
 
 
 class ReplyBuilder:
@@ -56,6 +60,11 @@ class ReplyBuilder:
         self.parts: list[Part | Pause] = []
         self.output_tokens = 0
         self.searches = 0
+        self.tokens_before = 0  # the output of the responses that this one continues
+        self._prepaid = 0  # and how much of that is in its first block
+        self._counted = 0
+        self._token: str | None = None
+        self._resumable = prompt.resumable
         self.prefix = replace(prompt.prefix)
         self._reply = reply
         self._new_id = new_id
@@ -78,7 +87,7 @@ class ReplyBuilder:
 
     @property
     def content(self) -> list[Json]:
-        return [part.block for part in self.parts if isinstance(part, Part)]
+        return [part.block for part in self.parts if isinstance(part, Part) and not part.incomplete]
 
     @property
     def stop_reason(self) -> str:
@@ -99,7 +108,32 @@ class ReplyBuilder:
             "compaction": {"type": "compaction"},
             "refusal": {"type": "refusal", "category": None, "explanation": None},
         }
+        if self._resumable and self.stop_reason in ("max_tokens", "server_timeout", "pause_turn"):
+            offer = {"type": "available", "token": self._token}
+            offer = offer if self._token else {"type": "unavailable"}
+            defaults[self.stop_reason] = {"type": self.stop_reason, "resumption": offer}
         return self._reply.stop_details or defaults.get(self.stop_reason)
+
+    def cut(self, max_tokens: int, prompt: Prompt, tokens: resumption.Resumptions) -> Self:
+        """As much as one response takes. A token stands for the rest."""
+        if not self._resumable or self.output_tokens <= max_tokens:
+            return self
+        room, at = max_tokens + self._prepaid, 0
+        while isinstance(part := self.parts[at], Pause) or part.tokens <= room:
+            room, at = room - (0 if isinstance(part, Pause) else part.tokens), at + 1
+        shown = len(part.deltas) * room // part.tokens
+        first, rest = copy.copy(self), copy.copy(self)
+        first.parts = [*self.parts[:at], replace(part, deltas=part.deltas[:shown], incomplete=True)]
+        first.output_tokens, first._token = max_tokens, self._new_id("resumption")
+        first._truncated, first._truncation_reason = True, "max_tokens"
+        rest.parts = [replace(part, replayed=shown), *self.parts[at + 1 :]]
+        rest.output_tokens, rest._prepaid = self.output_tokens - max_tokens, room
+        rest.tokens_before, rest.searches, rest.readings = self.tokens_before + max_tokens, 0, []
+        rest._reply = Reply(stop_reason=self.stop_reason, stop_details=self._reply.stop_details)
+        kept = [*(prompt.resumed.content if prompt.resumed else ()), *first.content]
+        asked = resumption.fingerprints(prompt.body, prompt.betas)
+        tokens.add(first._token, resumption.Paused(asked, kept, rest))
+        return first
 
     def _summary(self) -> str | None:
         blocks = self._reply.blocks
@@ -219,7 +253,8 @@ class ReplyBuilder:
     def _add(
         self, block: Json, blank: Json | None = None, deltas: list[Json] | None = None
     ) -> None:
-        self.parts.append(Part(block, block | (blank or {}), deltas or []))
+        tokens, self._counted = self.output_tokens - self._counted, self.output_tokens
+        self.parts.append(Part(block, block | (blank or {}), deltas or [], tokens))
         kind = block.get("type")
         self._tokens += count_tokens(encode(block))
         if kind == "server_tool_use":
@@ -237,7 +272,8 @@ def _budget(reply: Reply, request: Request, prompt: Prompt, window: int | None) 
     """How many tokens a reply may have, and the stop reason of one that needs more."""
     if "output_tokens" in reply.usage:
         return sys.maxsize, "max_tokens"
-    limit = request.body.get("max_tokens", sys.maxsize)
+    # A reply that can be resumed is written whole, and then cut.
+    limit = sys.maxsize if prompt.resumable else request.body.get("max_tokens", sys.maxsize)
     if window is not None and not request.body.get("compaction") and window - prompt.tokens < limit:
         return window - prompt.tokens, "model_context_window_exceeded"
     return limit, "max_tokens"

@@ -29,13 +29,18 @@ class Model:
     compaction: bool = True
     forced_tools: bool = True
     programmatic_calls: bool = True
+    resumption: bool = True
     cache_minimum: int = 512
     snapshot: str = ""
 
 
 _UNFORCED = Model(forced_tools=False)
-_4_6 = Model(("adaptive", "enabled"), ("low", "medium", "high", "max"), cache_minimum=1024)
-_4_5 = Model(("enabled",), (), 64_000, 200_000, compaction=False, cache_minimum=4096)
+_4_6 = Model(
+    ("adaptive", "enabled"), ("low", "medium", "high", "max"), resumption=False, cache_minimum=1024
+)
+_4_5 = Model(
+    ("enabled",), (), 64_000, 200_000, compaction=False, resumption=False, cache_minimum=4096
+)
 
 MODELS: Mapping[str, Model] = {
     "claude-opus-5-6": _UNFORCED,
@@ -52,7 +57,7 @@ MODELS: Mapping[str, Model] = {
     "claude-fable-5": Model(),
     "claude-mythos-5": Model(),
     "claude-opus-4-8": Model(cache_minimum=1024),
-    "claude-opus-4-7": Model(cache_minimum=2048),
+    "claude-opus-4-7": Model(resumption=False, cache_minimum=2048),
     "claude-sonnet-4-6": _4_6,
     "claude-opus-4-6": replace(_4_6, cache_minimum=4096),
     "claude-opus-4-5": replace(_4_5, efforts=("low", "medium", "high"), snapshot="20251101"),
@@ -95,6 +100,8 @@ def check(given: Parameters, body: Json, model: Model) -> None:
         )
     if given.compaction and not model.compaction:
         raise Invalid(f"compaction: is not supported by {given.model}")
+    if given.resumption.type == "enabled" and not model.resumption:
+        raise Invalid(f"resumption: is not supported by {given.model}")
     if given.tool_choice.type in ("any", "tool") and not model.forced_tools:
         raise Invalid(f"tool_choice: `{given.tool_choice.type}` is not supported by {given.model}")
     if not model.programmatic_calls and any(map(runs_in_code, given.tools)):

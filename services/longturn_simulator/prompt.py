@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from longturn_simulator import cache, media, models, schemas, tools
+from longturn_simulator import cache, media, models, resumption, schemas, tools
 from longturn_simulator.content import Block, MessageReader, read_blocks, tools_found_in
 from longturn_simulator.conversation import (
     CheckContext,
@@ -24,7 +24,7 @@ DISPLAY_BETAS = {
 }
 REMOVED = ("temperature", "top_p", "top_k")
 UNSUPPORTED = (
-    *("resumption", "thread", "fallbacks", "fallback_credit_token", "context_management"),
+    *("thread", "fallbacks", "fallback_credit_token", "context_management"),
     *("mcp_servers", "billing_policy", "diagnostics", "speed"),
 )
 
@@ -40,6 +40,9 @@ class Prompt:
     open_server_calls: dict[str, Json] = field(default_factory=dict)
     input_transformations: list[Json] | None = None
     model: Model = field(default_factory=Model)
+    betas: frozenset[str] = frozenset()
+    resumable: bool = False
+    resumed: resumption.Paused | None = None  # its blocks are not among the messages of `body`
 
 
 def read_unchecked(raw: bytes) -> Prompt:
@@ -57,6 +60,7 @@ class PromptChecker:
         self._reader = MessageReader()
         self._conversations = ConversationCache()
         self._paused: set[bytes] = set()
+        self.resumptions = resumption.Resumptions()
 
     def read(self, raw: bytes, betas: frozenset[str]) -> Prompt:
         try:
@@ -72,6 +76,8 @@ class PromptChecker:
         given = _check_parameters(body, betas)
         model = models.find(given.model, self._served)
         models.check(given, body, model)
+        token = given.resumption.token
+        resumed = self.resumptions.find(token, body, betas) if token else None
         declared = tools.read_tools(encode(given.tools))
         _check_tool_use(given, declared)
         setup = declared.blocks + read_blocks(given.system, "system", "system")
@@ -82,10 +88,10 @@ class PromptChecker:
             betas,
             drop_unbound=binding is not None and binding.prefix_mismatch_behavior == "drop_block",
         )
-        messages = [self._reader.read(bytes(raw), at) for at, raw in enumerate(given.messages)]
+        messages = [self._reader.read(bytes(raw), at) for at, raw in enumerate(body["messages"])]
         conversation = self._conversations.check(context, messages)
         if conversation.role == "assistant" and not given.compaction:
-            self._check_continuation(conversation)
+            self._check_continuation(conversation, given)
 
         if not model.compaction and any(b.type == "compaction" for b in conversation.blocks[:1]):
             raise Invalid(f"messages.0.content.0: {given.model} does not support `compaction`")
@@ -107,7 +113,7 @@ class PromptChecker:
         ]
         return Prompt(
             body | {"messages": [message.data for message in messages]},
-            sum(block.tokens for block in blocks),
+            sum(block.tokens for block in blocks) + (resumed.rest.tokens_before if resumed else 0),
             replace(conversation.prefix),
             cache.find_breakpoints(
                 given, blocks, len(setup), model.cache_minimum, has_images=bool(edges)
@@ -115,9 +121,17 @@ class PromptChecker:
             dict(conversation.open_server_calls),
             dropped if BINDING_BETA in betas else None,
             model,
+            betas,
+            given.resumption.type == "enabled",
+            resumed,
         )
 
-    def _check_continuation(self, conversation: Conversation) -> None:
+    def _check_continuation(self, conversation: Conversation, given: schemas.Parameters) -> None:
+        if given.resumption.type == "enabled":
+            raise Invalid(
+                "resumption.token: is required to continue a response",
+                code="resumption_token_required",
+            )
         if not conversation.ends_in_server_work and conversation.prefix.history not in self._paused:
             raise Invalid(
                 "messages: this model does not support assistant message prefill; "
@@ -157,6 +171,10 @@ def _check_parameters(body: Json, betas: Collection[str]) -> schemas.Parameters:
         require_beta(beta, betas, "thinking.display")
     if given.output_config.task_budget:
         require_beta("task-budgets-2026-03-13", betas, "output_config.task_budget")
+    if "resumption" in body:
+        require_beta(resumption.BETA, betas, "resumption")
+    if not given.max_tokens:
+        _check_warming(given)
     if given.compaction:
         require_beta(COMPACTION_BETA, betas, "compaction")
         forced = given.tool_choice.type in ("any", "tool")
@@ -166,6 +184,19 @@ def _check_parameters(body: Json, betas: Collection[str]) -> schemas.Parameters:
                 "or a forced `tool_choice`"
             )
     return given
+
+
+def _check_warming(given: schemas.Parameters) -> None:
+    """A request that only warms the cache can have nothing that implies output."""
+    implied = {
+        "stream": given.stream,
+        "thinking.type: enabled": given.thinking.type == "enabled",
+        "output_config.format": given.output_config.format,
+        "a forced tool_choice": given.tool_choice.type in ("any", "tool"),
+        "compaction": given.compaction,
+    }
+    for name in filter(implied.get, implied):
+        raise Invalid(f"max_tokens: 0 cannot be combined with {name}")
 
 
 def _check_tool_use(given: schemas.Parameters, declared: tools.Tools) -> None:

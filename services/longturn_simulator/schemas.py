@@ -71,6 +71,11 @@ class CompactionConfig(StrictStruct, frozen=True):
     instructions: str | None = None
 
 
+class ResumptionConfig(StrictStruct, frozen=True):
+    type: Literal["enabled", "disabled"]
+    token: str | None = None
+
+
 class Parameters(StrictStruct, frozen=True):
     model: NonEmpty
     max_tokens: Annotated[int, Meta(ge=0)]
@@ -82,6 +87,7 @@ class Parameters(StrictStruct, frozen=True):
     output_config: OutputConfig = OutputConfig()
     cache_control: CacheControl | None = None
     compaction: CompactionConfig | None = None
+    resumption: ResumptionConfig = ResumptionConfig("disabled")
     container: NonEmpty | None = None
     stop_sequences: list[NonEmpty] = []
     stream: bool = False

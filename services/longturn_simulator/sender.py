@@ -134,9 +134,11 @@ class ReplySender:
                 yield part
                 continue
             yield {"type": "content_block_start", "index": index, "content_block": part.opening}
-            for delta in part.deltas:
-                yield {"type": "content_block_delta", "index": index, "delta": delta}
-            yield {"type": "content_block_stop", "index": index}
+            for number, delta in enumerate(part.deltas):
+                again = {"replayed": True} if number < part.replayed else {}
+                yield {"type": "content_block_delta", "index": index, "delta": delta, **again}
+            cut = {"incomplete": True} if part.incomplete else {}
+            yield {"type": "content_block_stop", "index": index, **cut}
             index += 1
 
 

@@ -65,6 +65,7 @@ class Simulator:
         self.models = dict(models.MODELS)
         self.expired_containers: set[str] = set()
         self.requests: list[Request] = []
+        self.refreshes: list[Request] = []  # with `max_tokens: 0`. The script does not get them
         self.refused: list[RefusedRequest] = []
         self.rate_limited = 0
         self.open_streams = 0
@@ -221,9 +222,9 @@ class Simulator:
 
         self._accepted += 1
         if self._record:
-            self.requests.append(request)
+            (self.refreshes if _only_warms(request) else self.requests).append(request)
         try:
-            reply = await self._next_reply(request)
+            reply = await self._next_reply(request, prompt)
             if isinstance(reply, HttpError):
                 return error_response(reply, headers)
             sender = self._prepare(reply, request, prompt, usage)
@@ -235,11 +236,14 @@ class Simulator:
         self._cache.store(prompt.breakpoints, hit, started)
         return await self._send(http, request, sender, headers)
 
-    async def _next_reply(self, request: Request) -> Reply | HttpError:
+    async def _next_reply(self, request: Request, prompt: Prompt) -> Reply | HttpError:
+        if _only_warms(request):
+            return Reply(stop_reason="max_tokens")
         injected = self._injected.popleft() if self._injected else None
-        answer = (
-            injected if isinstance(injected, Answer) else await run_script(self.script, request)
-        )
+        if isinstance(injected, Answer):
+            answer = injected
+        else:
+            answer = Reply() if prompt.resumed else await run_script(self.script, request)
         if not isinstance(answer, Answer):
             raise TypeError(f"it must return a Reply, an HttpError or a string, not {answer!r}")
         reply = Reply(answer) if isinstance(answer, str) else answer
@@ -250,7 +254,11 @@ class Simulator:
 
     def _prepare(self, reply: Reply, request: Request, prompt: Prompt, usage: Json) -> ReplySender:
         window = self._window(prompt.model) if self._strict else None
-        built = ReplyBuilder(reply, request, prompt, window)
+        built = (
+            prompt.resumed.rest if prompt.resumed else ReplyBuilder(reply, request, prompt, window)
+        )
+        if prompt.resumable and "output_tokens" not in reply.usage:
+            built = built.cut(request.body["max_tokens"], prompt, self._checker.resumptions)
         if built.stop_reason == "pause_turn":
             self._checker.allow_continuing(built.prefix)
         opening, usage = _usage(usage, built, reply, request)
@@ -290,6 +298,10 @@ class Simulator:
             self._buckets[model].charge("output_tokens", counts["output_tokens"], self._clock())
             for name, count in counts.items():
                 self._tokens[name] += count
+
+
+def _only_warms(request: Request) -> bool:
+    return request.body.get("max_tokens") == 0
 
 
 def _usage(first: Json, built: ReplyBuilder, reply: Reply, request: Request) -> tuple[Json, Json]:

@@ -14,6 +14,7 @@ from cloudevents.core.v1.event import CloudEvent
 from longturn import File, Pending, ToolContext, tool
 from longturn.bus.subjects import WAKEUP_CONSUMERS
 from longturn.core import limits
+from longturn.core.model.cache import TIMINGS, Timing
 from longturn.declare.tools import FunctionTool
 from longturn.testing import verdict
 from longturn_gateway.http.openapi import EVENT_TYPES, STREAMED
@@ -75,11 +76,12 @@ class Tour:
 
         copy = Keeping(copy, effect="read")
         tools = [copy, flaky, wire, charging()[0], self.gate.tool, deploy, self.bank.refund]
-        return agent(*tools, subagents=[agent(name="helper", question_timeout=0.01)])
+        return agent(*tools, subagents=[agent(name="helper", question_timeout=0.01)], memory=True)
 
     def script(self):
         charge, ask = Call("charge", {"amount": 1}), Call("ask_user", {"question": "Why?"})
         delegate = Call("delegate", {"agent": "helper", "task": "help"})
+        note = {"path": "/memories/a"}
         replies = {
             "people": [Reply(Call("send_to_user", {"text": "Hi."}), charge, charge, ask)],
             "large": [Reply(Call("copy", {"text": LARGE}), usage={"output_tokens": 1})],
@@ -91,6 +93,9 @@ class Tour:
             "watched": [Reply(Thinking("Hm."), "So", Pause(asyncio.Event())), Reply(Call("slow"))],
             "refund": [refunding()],
             "refund again": [refunding()],
+            "remember": [
+                Reply(*(Call("memory", note | {"command": c}) for c in ("view", "delete")), ask)
+            ],
             "help": [Reply(ask)],
             "waiting": [Reply(*(Call("deploy", {"key": key}) for key in "abc"))],
             "limited": [Reply(Call("copy", {"text": "a"}))],
@@ -103,7 +108,7 @@ class Tour:
                 return "A summary."
             if request.first_text.startswith("Ask."):
                 return Reply(ask)
-            left = replies.get(request.first_text)
+            left = replies.get(request.first_text.partition("\n")[0])
             return left.pop(0) if left else "Done."
 
         return script
@@ -121,6 +126,7 @@ class Tour:
         await self.scheduled()
         await self.owners()
         await self.forks()
+        await self.memory()
         await self.lists_and_refusals()
         await self.removed_agent()
         await self.stack.runner.stop()  # The executor's next heartbeat is then for any runner.
@@ -251,6 +257,17 @@ class Tour:
         with mock.patch.object(owners, "ERASURE_SECONDS", 0):
             await stack.call("DELETE", path)
         assert (await stack.call("DELETE", path))[0] == 204
+
+    async def memory(self):
+        stack, memory = self.stack, "/v1/agents/agent/memory"
+        for path in ("a", "b"):
+            await stack.call("PUT", f"{memory}/{path}?owner=bo", {"text": "Tea."})
+        with mock.patch.dict(TIMINGS, {"5m": Timing(0.2, 300)}):
+            job = await stack.run(input="remember\n" + "word " * 1000, owner="bo", status="waiting")
+            await stack.seen(job["id"], "cache.refreshed")
+        for path in ("", "/b"):
+            await stack.get(f"{memory}{path}?owner=bo")
+        await stack.call("DELETE", f"{memory}/b?owner=bo")
 
     async def removed_agent(self):
         passing = agent(name="passing")  # it uses no new feature, so it registers as in 0.1

@@ -110,7 +110,7 @@ class FrontEnd:
         async with self._http.request(http.method, url, json=body, headers=headers) as answer:
             if answer.status != 200:
                 return self.model_error(answer.status, await answer.json())
-            if not body:
+            if not (body and body.get("stream")):
                 return web.json_response(await answer.json())
             response = web.StreamResponse(headers={"content-type": self.content_type})
             await response.prepare(http)
@@ -240,7 +240,7 @@ class Bedrock(FrontEnd):
         check_aws(http, raw, "bedrock")
 
     def translate(self, http, body):
-        path = re.fullmatch(r"/model/(.+)/invoke-with-response-stream", http.path)
+        path = re.fullmatch(r"/model/(.+)/invoke(-with-response-stream)?", http.path)
         require(path, 404, "Unknown operation")
         given = "us.anthropic.claude-haiku-4-5-20251001-v1:0" if path[1] == self.ARN else path[1]
         direct = f"Invocation of model ID {given} with on-demand throughput isn't supported."
@@ -255,7 +255,7 @@ class Bedrock(FrontEnd):
         betas = body.pop("anthropic_beta", [])  # It ignores the header.
         check_no_compaction(body, betas)
         check_tools(body)
-        body |= {"model": self.OLD.get(name, name), "stream": True}
+        body |= {"model": self.OLD.get(name, name), "stream": bool(path[2])}
         return betas
 
     def encode(self, event):
@@ -315,7 +315,7 @@ class Vertex(FrontEnd):
 
     def translate(self, http, body):
         models = f"/v1/projects/{PROJECT}/locations/global/publishers/anthropic/models"
-        path = re.fullmatch(rf"{models}/(.+):streamRawPredict", http.path)
+        path = re.fullmatch(rf"{models}/(.+):(streamR|r)awPredict", http.path)
         require(path and path[1] in self.MODELS, 404, "Publisher Model was not found.")
         version = body.pop("anthropic_version", None)
         require(version in ("vertex-2023-10-16", VERSION), 400, "anthropic_version: Field required")

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from longturn.core.model.cache import TIMINGS, Timing
 from longturn.engine.models import TABLE
 from longturn_simulator import Call, Reply, Thinking
 from tests.providers import front_ends
@@ -47,3 +48,18 @@ async def test_a_job_with_a_call_and_a_compaction_completes(stack, sign_in, acco
         assert bool(compacted["content"]) == by_the_api, name
     assert (len(front_end.seen), front_end.refused) == (3 * len(names), [])
     assert all(BETA in request.headers["anthropic-beta"] for request in stack.model.requests)
+
+
+@pytest.mark.parametrize("account", ["bedrock", "mantle", "vertex"])
+async def test_a_wait_is_kept_warm_and_a_cut_reply_goes_on(stack, sign_in, account, monkeypatch):
+    monkeypatch.setitem(TIMINGS, "5m", Timing(0.2, 300))
+    stack.model.script = [Reply("abc " * 17_000, Call("ask_user", {"question": "Well?"}))]
+    await sign_in(account, stack.model)
+    await stack.add_gateway()
+    await stack.add_runner(api_key=None)
+    await stack.add_executor(agent(effort="low"))
+
+    job = await stack.run(input="Be thorough. " * 500, status="waiting")
+
+    assert (await stack.seen(job["id"], "cache.refreshed"))[0]["usage"]["cache_read_input_tokens"]
+    assert job["usage"]["output_tokens"] < 17_100

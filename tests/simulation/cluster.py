@@ -156,7 +156,8 @@ class Cluster:
     async def _serve_runner(self, process, slots):
         api = ModelApi(self._world.model, PRICES, Tracing(), Catalog())
         async with self._engine("runner", STATE_CACHE_BYTES) as (engine, bus):
-            runner = Runner(self._settings, RUNNER_SETTINGS, engine, bus, api, Unread(), slots)
+            own = RUNNER_SETTINGS.model_copy(update={"cache_refresh": self._world.keeps_warm})
+            runner = Runner(self._settings, own, engine, bus, api, Unread(), slots)
             await runner.run(process.stop)
 
     async def _serve_executor(self, process, slots):

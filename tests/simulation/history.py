@@ -11,6 +11,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from longturn.core import limits
+from longturn.core.model.cache import TIMINGS, Timing
 from tests.simulation import work_oracle
 from tests.simulation.cluster import Cluster
 from tests.simulation.loop import Loop
@@ -22,6 +23,7 @@ STORM_SECONDS = (1, 2, 4, 6)
 RECOVERY_SECONDS = 120
 MOST_STEPS = 500_000
 HOOK_RETRIES = 1  # the real number would outlast every storm
+CACHE = {"5m": Timing(0.7, 2), "1h": Timing(1.5, 3)}  # and so would the real lifetimes
 SCHEDULED = 10  # a history has a schedule if its seed is a multiple of this
 
 
@@ -59,7 +61,10 @@ def simulating():
     logging.disable(logging.WARNING)
     gc.disable()  # one collection after each history is much quicker
     try:
-        with mock.patch.object(limits, "HOOK_RETRIES", HOOK_RETRIES):
+        with (
+            mock.patch.object(limits, "HOOK_RETRIES", HOOK_RETRIES),
+            mock.patch.dict(TIMINGS, CACHE),
+        ):
             yield _play
     finally:
         gc.enable()

@@ -95,6 +95,8 @@ class Model:
         except Invalid as refusal:
             world.fail("P4", f"the API refuses {process.name}'s request for {task}: {refusal}")
             return errors.of_error(400, {"message": str(refusal)}, {}, billed=False)
+        if not prompt.body["max_tokens"]:
+            return await self._refresh(task, prompt, reply)
         exchange = (
             Exchange(process, []) if is_dry else world.oracle.on_request(process, task, prompt.body)
         )
@@ -113,9 +115,21 @@ class Model:
         await asyncio.sleep(self._dice.random() * (2 * world.lease if slow else 0.04))
         if world.strikes("model_stream_breaks", 0.1, task):
             return self._break(reply, data, cut)
-        exchange.reply = draft.content
+        exchange.reply = [*(prompt.resumed.content if prompt.resumed else ()), *draft.content]
         reply.feed(data[cut:])
         return None
+
+    async def _refresh(self, task, prompt, reply):
+        if task != MARK:
+            self._world.oracle.on_refresh(task, prompt.body)
+        self._world.tempt(PROCESS.get())
+        await asyncio.sleep(self._dice.random() * 0.2)
+        if self._world.strikes("model_errs", 0.12, task):
+            status, kind, message = self._dice.choice(ERRORS)
+            return errors.of_error(status, {"type": kind, "message": message}, {}, False)
+        usage = {"cache_read_input_tokens": prompt.tokens}
+        reply.feed(encode({"type": "message", "content": [], "usage": usage}))
+        return reply.end()
 
     def _break(self, reply, data, cut):
         if self._dice.random() < 0.5 and (end := data.find(b"\n\n", cut, -1)) > 0:
@@ -128,6 +142,16 @@ class Model:
 
     def _compose(self, task, prompt):
         request = Request(prompt.body, {})
+        draft = prompt.resumed.rest if prompt.resumed else self._draft(task, prompt, request)
+        if prompt.resumed:
+            self._world.reach("a reply is resumed")
+        if self._world.strikes("model_stops_short", 0.15, task):
+            draft = draft.cut(draft.output_tokens // 2, prompt, self._checker.resumptions)
+        # Now and then a turn is large, which calls for a summary and may break a budget.
+        tokens = COMPACT_AT_TOKENS if self._dice.random() < 0.12 else prompt.tokens
+        return draft, b"".join(map(_frame, _events(draft, request.model, tokens)))
+
+    def _draft(self, task, prompt, request):
         short = self._world.strikes("model_stops_short", 0.1, task)
         stop_reason = self._dice.choice(SHORT_STOPS) if short else None
         summary = [f"Summary {self._world.token()}."]
@@ -146,9 +170,7 @@ class Model:
         )
         if draft.stop_reason == "pause_turn":
             self._checker.allow_continuing(draft.prefix)
-        # Now and then a turn is large, which calls for a summary and may break a budget.
-        tokens = COMPACT_AT_TOKENS if self._dice.random() < 0.12 else prompt.tokens
-        return draft, b"".join(map(_frame, _events(draft, request.model, tokens)))
+        return draft
 
     def _improvise(self, task, request):
         dice, mark = self._dice, self._world.token(6)
@@ -207,12 +229,13 @@ class Model:
 
 
 def _events(draft, model, tokens):
-    yield {"type": "message_start", "message": {"model": model, "usage": {"input_tokens": tokens}}}
+    usage = {"cache_creation_input_tokens": tokens}
+    yield {"type": "message_start", "message": {"model": model, "usage": usage}}
     for index, part in enumerate(draft.parts):
         yield {"type": "content_block_start", "index": index, "content_block": part.opening}
         for delta in part.deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
+        yield {"type": "content_block_stop", "index": index, "incomplete": part.incomplete}
     stop = {"stop_reason": draft.stop_reason, "stop_details": draft.stop_details}
     yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": draft.output_tokens}}
     yield {"type": "message_stop"}

@@ -120,7 +120,7 @@ class Oracle:
         self._world.note(process.name, "asks the model", job.id, len(messages))
         job.permits[process] -= 1
         self._require("P4", job.permits[process] >= 0, f"{job.id} paid twice for one attempt")
-        setup = (body.get("system"), body["tools"])
+        setup = _setup(body)
         job.setup = job.setup or setup
         self._require("P4", job.setup == setup, f"the prompt or tools of {job.id} changed")
         # A runner that has lost its turn cannot know it at once, and may send an older request.
@@ -132,6 +132,11 @@ class Oracle:
             before += lasting[len(before) :]
         job.exchanges.append(exchange := Exchange(process, messages))
         return exchange
+
+    def on_refresh(self, task, body):
+        job = self._by_task[task]
+        same = job.setup in (None, _setup(body))
+        self._require("P4", same, f"a refresh of {job.id} has another prompt or other tools")
 
     def _reply_stored(self, job, content):
         whole = [e for e in job.exchanges if e.process is job.holder and e.reply == content]
@@ -319,6 +324,10 @@ class Oracle:
             ok, _, checked_at = [(False, 0, 0), *_checks(call)][-1]
             fresh = ok and at - checked_at <= CHECK_SECONDS
             self._require("P3", fresh, f"the latest check for {call} failed or is too old")
+
+
+def _setup(body):
+    return [block["text"] for block in body.get("system", ())], body["tools"]
 
 
 def _checks(call):

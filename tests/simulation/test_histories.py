@@ -43,7 +43,7 @@ SITUATIONS = (
     *(f"a signal by {how}" for how in ("key", "callback", "callback is early", "person")),
     *("a call gets its secret", "an owner's budget is spent", "a job waits for a place"),
     *("a dry run reads", "a dry call is skipped", "a dry call is recorded"),
-    "a skill outlasts a summary",
+    *("a skill outlasts a summary", "a reply is resumed"),
     "a wait for a signal times out",
     "a signal settles an uncertain write",
     "a call meets another job's identity",

@@ -11,7 +11,7 @@ def check_rows(world, head):
     """Whatever the job waits for has a row, held by whoever the state says, and no more."""
     wanted = _wanted_rows(head)
     rows = [row for row in world.tables.work_queue.rows.values() if row.job == head.id]
-    found = {r.key: (r.kind, r.token) for r in rows if r.kind not in ("publish", "link")}
+    found = {r.key: (r.kind, r.token) for r in rows if r.kind not in ("publish", "link", "refresh")}
     if found != wanted:
         world.fail("P1", f"{head.id} has the rows {found}, and needs {wanted}")
     for row in rows:

@@ -19,6 +19,7 @@ CONTEST_EVERY = 4
 FIRST_WAITING = 2  # and every fourth seed from there
 OWNED_EVERY, FIRST_OWNED, FIRST_EXPERIMENT = 8, 1, 7
 FIRST_REMEMBERING = 5  # three jobs edit one file, and load a skill
+WARM_EVERY = 3
 # Two situations that chance alone brings about too seldom.
 RARE_EVERY, FIRST_DEPLOY, FIRST_ASKING_TWICE = 16, 3, 11
 
@@ -53,6 +54,7 @@ class World:
         self.is_owned = seed % OWNED_EVERY == FIRST_OWNED  # jobs share an owner, and have secrets
         self.is_experimenting = seed % OWNED_EVERY == FIRST_EXPERIMENT  # it has dry runs too
         self.is_remembering = seed % OWNED_EVERY == FIRST_REMEMBERING
+        self.keeps_warm = seed % WARM_EVERY == 0  # runners refresh the prompt cache
         self.rare = seed % RARE_EVERY
         self.lease = self.dice.choice((1.0, 1.0, 1.0, 2.0))
         # Each history has only some kinds of fault, so that the common do not mask the rare.

@@ -35,7 +35,7 @@ BAD_PARAMETERS = [
     ({"headers": {"anthropic-version": "2001-01-01"}}, "anthropic-version"),
     ({"colour": "red"}, "unknown field `colour`"),
     ({"temperature": 1}, "temperature: is no longer accepted"),
-    ({"resumption": {"type": "enabled"}}, "resumption: is unsupported"),
+    ({"thread": {"type": "create"}}, "thread: is unsupported"),
     ({"max_tokens": 128_001}, "max_tokens:"),
     ({"max_tokens": -1}, "max_tokens:"),
     ({"messages": []}, "messages:"),

@@ -37,6 +37,7 @@ SILENT = {
     "question.asked": "`print_wait` shows it, if it is still open.",
     "memory.viewed": "Its call shows it.",
     "memory.changed": "Its call shows it.",
+    "cache.refreshed": "It changes only what the job has spent.",
     "note.added": "It is addressed to the model.",
     "call.recorded": "The call that gets it shows it.",
     "grade.requested": "The status line says that the work is being graded.",
@@ -118,8 +119,10 @@ class Transcript:
 
     def _turn_retried(self, event: Event) -> None:
         data = event.data
+        if data.get("resumption"):
+            return self._warn(f"Turn {data['turn']} reached {data['cause']}, and is continued.")
         what = f"Turn {data['turn']} starts again in {wording.duration(data['wait'])}"
-        self._warn(f"{what}: {wording.truncate(data['message'])}")
+        return self._warn(f"{what}: {wording.truncate(data['message'])}")
 
     def _turn_interrupted(self, event: Event) -> None:
         data = event.data

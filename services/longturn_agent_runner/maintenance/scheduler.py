@@ -13,6 +13,7 @@ from longturn.service.tasks import Tasks, Wakeup
 from longturn.store.stalls import Subject
 from longturn_agent_runner.maintenance import outbox_relay, parked_calls, subagents
 from longturn_agent_runner.maintenance.built_ins import BuiltIns
+from longturn_agent_runner.maintenance.cache_refresher import CacheRefresher
 from longturn_agent_runner.maintenance.reaper import Reaper
 from longturn_agent_runner.maintenance.timers import Timers
 from longturn_agent_runner.turns.worker import TurnWorker
@@ -22,7 +23,15 @@ BATCH = 100
 RETRY_SECONDS = 3.0
 
 _KINDS_NEEDING_BUS: tuple[Kind, ...] = ("call", "publish")
-_OTHER_KINDS: tuple[Kind, ...] = ("turn", "parked", "recall", "expiry", "checkin", "link")
+_OTHER_KINDS: tuple[Kind, ...] = (
+    "turn",
+    "parked",
+    "recall",
+    "expiry",
+    "checkin",
+    "refresh",
+    "link",
+)
 _DOING: dict[Kind, str] = {
     "turn": "take over a turn",
     "call": "queue or take over a call",
@@ -32,6 +41,7 @@ _DOING: dict[Kind, str] = {
     "link": "start, report or cancel a subagent",
     "expiry": "fire a timer",
     "checkin": "check in",
+    "refresh": "refresh the prompt cache",
 }
 
 
@@ -50,6 +60,7 @@ class Scheduler:
         self._schedules = schedules
         self._timers = Timers(engine, turns)
         self._built_ins = BuiltIns(engine, turns)
+        self._refresher = CacheRefresher(engine, turns, self.tasks)
         self._running: set[WorkItem] = set()
         self._cut_off = False
 
@@ -130,3 +141,5 @@ class Scheduler:
                 await self._timers.expire(item)
             case work.CheckInWork():
                 await self._timers.check_in(item)
+            case work.RefreshWork():
+                await self._refresher.check(item)

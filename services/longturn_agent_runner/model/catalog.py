@@ -24,9 +24,10 @@ RETRY_SECONDS = 60.0
 FEWEST_TOKENS = 4_096  # a smaller limit is a placeholder, such as 0
 
 # It is taken for one of the newest models, but is spared what it can do without.
-UNKNOWN = Capabilities(memory_tool=False)
+UNKNOWN = Capabilities(memory_tool=False, resumption=False)
 
 _REFUSALS = ("invalid_request_error", "http_400")
+_NO_RESUMPTION = re.compile(r"resumption|invalid beta flag")
 _PARAMETERS = re.compile(r"thinking|effort|output_config|max_tokens|programmatic")
 
 # Gives the `data` of the Models API's list, or None if there was no such answer.
@@ -57,10 +58,22 @@ class Catalog:
         self._aliases = aliases or {}
         self._unsupported: dict[str, Any] = dict.fromkeys(unsupported, False)
         self._listed: dict[str, Capabilities] = {}
+        self._not_resumed: set[str] = set()
 
     def capabilities(self, model: str) -> Capabilities:
         found = self._find(model) or UNKNOWN
+        if model in self._not_resumed:
+            found = replace(found, resumption=False)
         return replace(found, **self._unsupported) if self._unsupported else found
+
+    def forgo_resumption(self, model: str, failure: Failure) -> bool:
+        """Whether the API has refused that beta itself. If so, this process stops asking for it."""
+        if failure.code not in _REFUSALS or not _NO_RESUMPTION.search(failure.message[:200]):
+            return False
+        if self.capabilities(model).resumption:
+            log.warning("resumption_not_offered", extra={"model": model})
+        self._not_resumed.add(model)
+        return True
 
     def with_advice(self, failure: Failure, model: str) -> Failure:
         """Add the cure, if a model that nothing describes may be why a request was refused."""

@@ -67,7 +67,7 @@ class ModelClient:
         except BrokenStream as error:
             if error.error:
                 details = provider.stream_error(error.error)
-                return errors.of_error(None, details, headers, billed=bool(reply.blocks))
+                return errors.of_error(None, details, headers, billed=reply.has_output)
             code, message = "malformed_reply", str(error)
         except TimeoutError:
             code, message = (

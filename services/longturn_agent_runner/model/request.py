@@ -12,15 +12,13 @@ from longturn.core.projections import evidence
 from longturn.core.projections.conversation import Conversation
 
 COMPACTION_BETA = "compact-2026-09-04"
+RESUMPTION_BETA = "resumption-2026-10-08"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 # A turn's time limit is five minutes, plus the time that its `max_tokens` take at a slow pace.
 SLOWEST_TOKENS_PER_SECOND = 35
 TIME_TO_BEGIN_SECONDS = 300
-
-# A cache entry's life is counted from the start of the request that wrote or read it.
-_FIVE_MINUTES = {"type": "ephemeral", "ttl": "5m"}
-_ONE_HOUR = {"type": "ephemeral", "ttl": "1h"}
+REFRESH_SECONDS = 60.0
 
 _MEMORY_TOOL = {"type": "memory_20250818", "name": MEMORY}
 _WEB_TOOL = re.compile(r"web_(?:search|fetch)_(\d{8})")
@@ -42,31 +40,60 @@ def max_tokens(job: Job, model: Capabilities) -> int:
 def build(
     job: Job, definition: Definition, conversation: Conversation, model: Capabilities
 ) -> Request:
-    fields = _fields(job, definition, model) | _prompt(
-        job, definition, conversation.instructions, model
+    fields, betas = _with_prompt(job, definition, conversation, model)
+    last = None
+    if job.turn.resumable and (cut := conversation.resumption):
+        fields["resumption"] = {"type": "enabled", "token": cut.token}
+        fields |= {"container": cut.container} if cut.container else {}
+        last = {"role": "assistant", "content": cut.content}
+    elif (summary := job.turn.summary) and summary.by_turn:
+        last = {"role": "user", "content": [{"type": "text", "text": summary.instructions}]}
+    before, after = (
+        encode(fields)[:-1] + b',"messages":[',
+        b",%b]}" % encode(last) if last else b"]}",
     )
+    body = conversation.enclosed(before, after, summary_as_text=not model.compaction)
+    return Request(body, betas, _time_limit(fields))
+
+
+def for_refresh(
+    job: Job, definition: Definition, conversation: Conversation, model: Capabilities
+) -> Request:
+    """The job's latest request again. It reads the cache, and asks for no output."""
+    fields, betas = _with_prompt(job, definition, conversation, model)
+    del fields["stream"]
+    before = encode(fields | {"max_tokens": 0})[:-1] + b',"messages":['
+    body = conversation.enclosed(before, b"]}", not model.compaction, as_asked=True)
+    return Request(body, betas, REFRESH_SECONDS)
+
+
+def _with_prompt(
+    job: Job, definition: Definition, conversation: Conversation, model: Capabilities
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """All of a request but its messages, and its betas."""
+    fields = _fields(job, definition, model)
+    fields |= _prompt(job, definition, conversation.instructions, model)
+    betas = list(definition.agent.betas)
     if job.turn.compacting:
         fields |= _summary_fields(job)
     elif job.context.container:
         fields["container"] = job.context.container
-    betas = list(definition.agent.betas)
     if "compaction" in fields or (model.compaction and conversation.opens_with_compaction):
         betas.append(COMPACTION_BETA)
     if job.context.drop_mismatched_thinking and "thinking" in fields:
         fields["thinking"]["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
         betas.append(BINDING_BETA)
-    before, after = encode(fields)[:-1] + b',"messages":[', b"]}"
-    if (summary := job.turn.summary) and summary.by_turn:
-        asking = {"role": "user", "content": [{"type": "text", "text": summary.instructions}]}
-        after = b"," + encode(asking) + after
-    body = conversation.enclosed(before, after, summary_as_text=not model.compaction)
-    return Request(body, tuple(betas), _time_limit(fields))
+    # With it, a reply that waits for a server tool could be continued only by its token.
+    plain = not (job.turn.compacting or job.context.reply_unfinished)
+    if job.turn.resumable or (model.resumption and plain):
+        fields["resumption"] = {"type": "enabled"}
+        betas.append(RESUMPTION_BETA)
+    return fields, tuple(betas)
 
 
 def for_grader(job: Job, definition: Definition, question: str, model: Capabilities) -> Request:
     """Nothing of it is sent twice, so nothing is cached."""
     fields = _fields(job, definition, model)
-    del fields["cache_control"]
     fields |= {"system": evidence.INSTRUCTIONS, "messages": [{"role": "user", "content": question}]}
     return Request(encode(fields), definition.agent.betas, _time_limit(fields))
 
@@ -90,7 +117,6 @@ def _fields(job: Job, definition: Definition, model: Capabilities) -> dict[str, 
         fields["thinking"] = {"type": "enabled", "budget_tokens": budget, "display": display}
     if effort := model.effort_for(job.effort):
         fields["output_config"] = {"effort": effort}
-    fields["cache_control"] = _FIVE_MINUTES if job.effort == "low" else _ONE_HOUR
     return fields
 
 
@@ -98,7 +124,7 @@ def _prompt(
     job: Job, definition: Definition, instructions: str, model: Capabilities
 ) -> dict[str, Any]:
     """The agent's part and the job's each end in a breakpoint, so jobs share as much as agrees."""
-    tools = definition.offer(job.tools)
+    tools, marker = definition.offer(job.tools), {"type": "ephemeral", "ttl": job.cache.lifetime}
     if not model.programmatic_calls:
         tools = tuple(map(_called_directly, tools))
     if not model.tool_search:
@@ -106,10 +132,10 @@ def _prompt(
     if definition.agent.memory and model.memory_tool:
         tools = tuple(_MEMORY_TOOL if tool["name"] == MEMORY else tool for tool in tools)
     if instructions and not definition.system:
-        tools = (*tools[:-1], tools[-1] | {"cache_control": _ONE_HOUR})
+        tools = (*tools[:-1], tools[-1] | {"cache_control": marker})
     texts = filter(None, (definition.system, instructions))
-    system = [{"type": "text", "text": text, "cache_control": _ONE_HOUR} for text in texts]
-    return {"tools": tools, "system": system} if system else {"tools": tools}
+    system = [{"type": "text", "text": text, "cache_control": marker} for text in texts]
+    return {"cache_control": marker, "tools": tools} | ({"system": system} if system else {})
 
 
 def _summary_fields(job: Job) -> dict[str, Any]:

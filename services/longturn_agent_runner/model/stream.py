@@ -6,6 +6,7 @@ from typing import Any
 
 from longturn.core import limits
 from longturn.core.model.content import is_media
+from longturn.core.model.events import Resumption
 from longturn.core.model.values import Block, decode, repair, repair_text, too_deep
 from longturn.engine import media
 from longturn_agent_runner.model.sse import EventDecoder
@@ -81,6 +82,26 @@ class Reply:
         self._open: dict[int, OpenBlock] = {}
         self._events = EventDecoder()
         self._size = 0
+        self._kept = 0
+
+    def go_on_from(self, cut: Resumption) -> None:
+        """Begin with the complete blocks of the reply that this one continues."""
+        self.blocks = [OpenBlock(*numbered) for numbered in enumerate(cut.content)]
+        self._kept, self.container = len(cut.content), cut.container
+
+    @property
+    def has_output(self) -> bool:
+        return len(self.blocks) > self._kept
+
+    @property
+    def resumption_token(self) -> str | None:
+        """If the API has cut the reply, and offers to continue it."""
+        match self.stop_reason, self.stop_details:
+            case "max_tokens" | "server_timeout", {
+                "resumption": {"type": "available", "token": str(token)}
+            }:
+                return token
+        return None
 
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
@@ -103,8 +124,9 @@ class Reply:
         return "".join(block.text("text") for block in self.blocks)
 
     def content(self) -> list[Block]:
-        """The blocks of a complete reply. A call that was cut off is left out."""
+        """The blocks of a complete reply. One that was cut off for good has no calls."""
         cut = self.stop_reason not in ("tool_use", "end_turn", "stop_sequence", "pause_turn")
+        cut = cut and not self.resumption_token
         blocks = [b for b in self.blocks if not (b.dropped or (cut and "input" in b.start))]
         try:
             content = [block.finished() for block in blocks]
@@ -130,7 +152,8 @@ class Reply:
                 block.start |= {k: v for k, v in delta.items() if k != "type" and v is not None}
         elif kind == "content_block_start":
             self._open[event["index"]] = block = OpenBlock(event["index"], event["content_block"])
-            if not self.blocks:
+            block.index += self._kept
+            if not self.has_output:
                 self.seconds_to_first_block = time.monotonic() - self._asked_at
             self.blocks.append(block)
         elif kind == "content_block_stop":
@@ -151,7 +174,8 @@ class Reply:
             self.usage |= {k: v for k, v in _usage(event.get("usage")).items() if v}
         elif kind == "message" and "content" in event:
             self._take_message_event("message_start", {"message": event})
-            self.blocks = [OpenBlock(*numbered) for numbered in enumerate(event["content"])]
+            whole = enumerate(event["content"], self._kept)
+            self.blocks[self._kept :] = [OpenBlock(*numbered) for numbered in whole]
             self.complete = True
         elif kind == "message_stop" or (kind == "done" and self.stop_reason and not self._open):
             self.complete = True

@@ -163,6 +163,11 @@ class RateLimiter:
             self._estimates.learn(job, used)
         self._sync_soon_if_low()
 
+    def spend(self, usage: Usage) -> None:
+        """Debit a request that is no turn."""
+        self._debit(counted(usage))
+        self._sync_soon_if_low()
+
     def observe(self, headers: Mapping[str, str]) -> None:
         """Learn the limits, and what remains of them, from a response's headers."""
         now = self._clock()

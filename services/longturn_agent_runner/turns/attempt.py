@@ -88,12 +88,17 @@ class Attempt:
             sent = request.build(self.job, definition, conversation, self._model)
         else:
             sent = request.for_grader(self.job, definition, question, self._model)
+        if self.job.turn.resumable and conversation.resumption:
+            self.reply.go_on_from(conversation.resumption)
         fault = await self._client.stream(sent, self.reply, on_headers)
         if fault is None:
             try:
                 return self._received(conversation, len(sent.body))
             except BrokenStream as error:
                 fault = Fault("retry", Failure("malformed_reply", str(error), self._request_id))
+        if self._model.resumption and not self.job.turn.resumable:
+            forgone = self._catalog.forgo_resumption(self.job.model, fault.failure)
+            fault = fault._replace(kind="retry") if forgone else fault
         return await self._faulted(fault, conversation)
 
     async def _faulted(self, fault: Fault, conversation: Conversation) -> TurnFaulted:
@@ -138,6 +143,7 @@ class Attempt:
             cost=self.cost(context),
             context_tokens=context,
             container=reply.container,
+            resumption_token=reply.resumption_token,
             max_output=self._model.max_output,
             used_ids=conversation.tool_use_ids,
             task=conversation.task,

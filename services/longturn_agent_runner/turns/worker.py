@@ -66,13 +66,15 @@ class TurnWorker:
         self._lease_seconds = settings.lease_seconds
         self._metrics = metrics
         self._engine = engine
-        self._api = api
+        self.api = api
         self._start = StartTurn(
             runner=self.name,
             compact_at=own.compact_at_tokens,
             capabilities=api.catalog.capabilities,
+            cache_prices=api.prices.of_cache,
         )
-        self._conversations = Conversations(engine, own.cache_megabytes * MIB)
+        self.keeps_warm = own.cache_refresh
+        self.conversations = Conversations(engine, own.cache_megabytes * MIB)
         self.contexts = Budget(own.context_megabytes * MIB)  # those of the turns that are running
         self._tasks = Tasks()
         self._streams: dict[Attempt, asyncio.Task[None]] = {}
@@ -83,7 +85,7 @@ class TurnWorker:
         self._taking = True
         self._queue_has_more = False
         metrics.watch(slots, self._running)
-        engine.listeners.append(self._conversations.on_commit)
+        engine.listeners.append(self.conversations.on_commit)
 
     @property
     def has_room(self) -> bool:
@@ -151,6 +153,13 @@ class TurnWorker:
         me = Worker(RUNNERS, self.name, self._slots if self._taking else 0, len(self._running))
         if not await store.workers.heartbeat(me, lease):
             await store.workers.register(me, uptime=0, alive_for=lease)
+        await self._follow_upgrade()
+
+    async def _follow_upgrade(self) -> None:
+        """Release 0.1 would not count what refreshes cost, so they wait until it is gone."""
+        if self.keeps_warm and not self._start.keeps_warm:
+            finished = await self._engine.store.fence.is_finished()
+            self._start = replace(self._start, keeps_warm=finished)
 
     async def recheck(self, job_id: str) -> None:
         """A person has changed this job, and may have interrupted its turn."""
@@ -196,12 +205,13 @@ class TurnWorker:
             self._slot_freed()
 
     async def _commit_start(self, turn: TurnWork, job: Job) -> None:
+        await self._follow_upgrade()
         engine, offered = self._engine, self._start
 
         async def start(job: Job) -> StartTurn:
             nonlocal offered
             tree, owner = await tree_of(engine.store, job), await owner_of(engine, job)
-            priced = job.owner is None or self._api.prices.of(job.model) is not None
+            priced = job.owner is None or self.api.prices.of(job.model) is not None
             return (offered := replace(self._start, tree=tree, owner=owner, priced=priced))
 
         if job.owner and job.needs_place and (await owner_of(engine, job)).max_running is not None:
@@ -229,7 +239,7 @@ class TurnWorker:
             return
         if current:
             self._abandon(current)
-        self._running[job.id] = attempt = Attempt(job, self._api, self.admission)
+        self._running[job.id] = attempt = Attempt(job, self.api, self.admission)
         charged = self.admission.limiter(job.model).charge(job)
         self._streams[attempt] = task = self._tasks.spawn(self._run_in_budget(attempt, charged))
         task.add_done_callback(lambda _: self._on_done(attempt))
@@ -263,7 +273,7 @@ class TurnWorker:
         ended: ReplyReceived | TurnFaulted
         try:
             definition = await retry_while_unavailable(lambda: self._engine.definition(job))
-            conversation = await retry_while_unavailable(lambda: self._conversations.of(job))
+            conversation = await retry_while_unavailable(lambda: self.conversations.of(job))
             if conversation.open_turn != job.turn.seq:
                 return  # the log shows that this attempt was interrupted or taken over
             asking = functools.partial(grading.question, self._engine, job, definition)

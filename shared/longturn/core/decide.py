@@ -26,6 +26,7 @@ from longturn.core.model.work import WorkItem
 from longturn.core.model.writes import Changes, UncertainWrite
 from longturn.core.projections import work
 from longturn.core.rules import (
+    caching,
     calls,
     check_ins,
     dry_runs,
@@ -158,6 +159,8 @@ def _route(draft: Draft, happened: inputs.Input) -> Refusal | None:
             turns.fault(draft, happened)
         case inputs.TurnLost():
             turns.lose(draft, happened)
+        case inputs.RefreshAnswered():
+            caching.record(draft, happened)
         case inputs.CallLost() if happened.call_id in draft.job.hooks:
             hooks.lose(draft, happened)
         case inputs.CallLost():

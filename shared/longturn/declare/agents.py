@@ -14,6 +14,7 @@ from longturn.core.model.definition import (
     LOAD_SKILL,
     MEMORY,
     AgentSpec,
+    CacheHint,
     Effort,
     ToolInstructions,
     ToolSpec,
@@ -62,6 +63,7 @@ class Agent:
         rubric: What good work is. A grader judges each final answer by it, and by the calls.
         skills: Folders in the Agent Skills format, or folders of them. They are read at once.
         memory: Offers the built-in `memory` tool, whose files are kept for each owner.
+        cache: The prompt cache's lifetime, if you know how long its jobs pause. "auto" learns it.
     """
 
     def __init__(
@@ -89,6 +91,7 @@ class Agent:
         rubric: str = "",
         skills: Folder | Sequence[Folder] = (),
         memory: bool = False,
+        cache: CacheHint = "auto",
     ) -> None:
         self._options = {option: value for option, value in locals().items() if option != "self"}
         with declaring(f"Agent {name}"):
@@ -124,6 +127,7 @@ class Agent:
                 rubric=_rubric(rubric),
                 skills=self._skill_reader.read(skills),
                 memory=checks.flag("memory", memory),
+                cache=checks.choice("cache", cache, CacheHint),
             )
             self._hooks: list[tuple[Hook, str | None]] = [
                 (Reconciler(tool, tool.reconcile), spec.pool)

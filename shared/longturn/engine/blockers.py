@@ -21,7 +21,7 @@ from longturn.store.workers import RUNNERS, Capacity
 CACHE_SECONDS = 0.5
 NOTICEABLE_SECONDS = 0.25  # a shorter wait is the ordinary time that work takes to reach a worker
 
-_ASIDE = ("publish", "notice")  # work that a job does not wait for
+_ASIDE = ("publish", "notice", "refresh")  # work that a job does not wait for
 _WORKER_LOST = "Its worker has stopped sending heartbeats. A runner will take the work over."
 
 PAUSE_CURES = {

@@ -53,6 +53,8 @@ class EventMetrics:
         self._redefined = counter("jobs_redefined", "Moves of a job to a newer definition.")
         self._grades = counter("grades", "Grades of answers.", "agent", "result")
         self._remembered = counter("memory_edits", "Edits of memory by jobs.", "agent", "command")
+        self._refreshes = counter("cache_refreshes", "Refreshes of the prompt cache.", "model")
+        self._resumed = counter("turns_resumed", "Replies that were cut, and are continued.")
         self._turn_seconds = Histogram(
             "longturn_turn_duration_seconds",
             "From the start of a turn's last attempt to its stored reply.",
@@ -118,6 +120,12 @@ class EventMetrics:
                 log.info("job_submitted", extra={"job": job.id, "agent": job.agent})
             case ev.JobCompleted() | ev.JobFailed() | ev.JobCancelled():
                 self._end(job)
+            case ev.CacheRefreshed():
+                self._refreshes.labels(self._model(job.model)).inc()
+                self._charge(before, event.usage, event.cost_usd)
+            case ev.TurnRetried(resumption=ev.Resumption()):
+                self._resumed.inc()
+                self._charge(before, event.usage, event.cost_usd)
             case ev.TurnRetried():
                 self._turn_retries.labels(self._cause(event.cause)).inc()
                 self._charge(before, event.usage, event.cost_usd)

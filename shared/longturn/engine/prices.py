@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import msgspec
 
+from longturn.core.model.cache import CachePrices
 from longturn.core.model.events import Usage
 from longturn.core.model.inputs import UsageCost
 from longturn.engine import models
@@ -37,6 +38,10 @@ class Prices:
         """A snapshot, a cloud's id or an alias costs what its model does, unless it has a price."""
         name = models.name_of(self._aliases.get(model, model))
         return self._by_model.get(model) or self._by_model.get(name)
+
+    def of_cache(self, model: str) -> CachePrices:
+        price = self.of(model)
+        return CachePrices(price.read, price.write_5m, price.write_1h) if price else CachePrices()
 
     def cost(self, model: str, reported: dict[str, Any], context: int | None = None) -> UsageCost:
         """Top-level usage leaves out compaction and declined attempts; `iterations` has all.

@@ -9,6 +9,7 @@ PREFIX = "LONGTURN_"
 # Those of every service and command, since deployments often give them all one environment.
 NAMES = {
     "CACHE_MEGABYTES",
+    "CACHE_REFRESH",
     "COMPACT_AT_TOKENS",
     "CONSOLE_URL",
     "CONTEXT_MEGABYTES",

@@ -7,6 +7,7 @@
 | parked          | dispatch | key   |
 | recall          | dispatch |       |
 | publish, notice | seq      |       |
+| refresh         | seq      |       |
 | link            | seq      | child |
 
 The turn queue is fair between the values of a third column, `share`: a job's owner, or else its
@@ -32,7 +33,7 @@ def share(job: Job) -> str:
 
 def token_and_lane(item: WorkItem) -> tuple[int, str]:
     match item:
-        case work.PublishWork() | work.NotifyWork():
+        case work.PublishWork() | work.NotifyWork() | work.RefreshWork():
             return item.seq, ""
         case work.TurnWork():
             return item.attempts, item.model
@@ -61,6 +62,8 @@ def to_item(job: str, key: str, token: int, kind: Kind, lane: str, holder: str |
             return work.ExpiryWork(job=job, call_id=key)
         case "checkin":
             return work.CheckInWork(job=job)
+        case "refresh":
+            return work.RefreshWork(job=job, seq=token)
         case "publish":
             return work.PublishWork(job=job, seq=token)
         case "notice":

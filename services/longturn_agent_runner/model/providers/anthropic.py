@@ -31,7 +31,7 @@ class ClaudeApi(Provider):
     async def post(self, body: bytes, betas: Sequence[str]) -> httpx2.Response:
         if self._model_ids:
             return await super().post(body, betas)
-        return await self._send(self.client, betas, content=body)  # with no decoding or copy
+        return await self._send(self.client, betas, stream=True, content=body)  # with no decoding
 
     async def list_models(self) -> list[Any] | None:
         headers = beta_header(self.client, [COMPACTION_BETA])

@@ -64,11 +64,12 @@ class Provider:
         return model
 
     async def post(self, body: bytes, betas: Sequence[str]) -> httpx2.Response:
-        """Start a streamed request. The response's body is server-sent events."""
+        """Start a request. The response's body is server-sent events, or a refresh's JSON."""
         fields: Json = msgspec.json.decode(body)
         model = fields["model"]
         fields["model"] = self.model_id(model)
-        return await self._send(self._adapt(model, fields), betas, body=fields)
+        stream = "stream" in fields  # Bedrock's client would read a whole answer as binary frames
+        return await self._send(self._adapt(model, fields), betas, stream=stream, body=fields)
 
     def _adapt(self, model: str, fields: Json) -> Client:
         """Change the request as this provider needs, and choose the client for it."""
@@ -78,7 +79,6 @@ class Provider:
         response: httpx2.Response = await client.post(
             self._url,
             cast_to=httpx2.Response,
-            stream=True,
             options={"headers": beta_header(client, betas)},
             **payload,
         )

@@ -10,6 +10,7 @@ export const SILENT = {
   "job.checkin": "The page shows the current progress already.",
   "call.recorded": "The call that gets it shows it.",
   "grade.requested": "The grader's turn follows.",
+  "cache.refreshed": "It changes only what the job has spent.",
   "memory.viewed": "Its call shows it.",
   "memory.changed": "Its call shows it.",
   "hook.completed": "The events after it show what follows from it.",
@@ -133,10 +134,11 @@ export class Log {
       this.#endTurn({ blocks: content, usage, cost_usd, model }),
     "turn.interrupted": ({ text, cause }) =>
       this.#endTurn({ blocks: [{ type: "text", text }], cut: cause }, "bad"),
-    "turn.retried": ({ turn, cause, message, wait, model }) => {
-      this.#endTurn({ blocks: [] }, "bad");
+    "turn.retried": ({ turn, cause, message, wait, model, resumption }) => {
+      this.#endTurn({ blocks: [] }, resumption ? undefined : "bad");
       const how = `${wait ? ` after ${format.duration(wait)}` : ""}${model ? ` on ${model}` : ""}`;
-      this.#notice("warn", `Turn ${turn} is tried again${how}: ${cause}`, { more: message });
+      if (resumption) this.#notice("plain", `Turn ${turn} reached ${cause}, and is continued`);
+      else this.#notice("warn", `Turn ${turn} is tried again${how}: ${cause}`, { more: message });
     },
     "context.compacted": ({ tokens_before, tokens_after, content, sent }) => {
       this.#endTurn({ blocks: [] });

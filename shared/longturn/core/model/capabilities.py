@@ -8,7 +8,7 @@ from longturn.core.model.definition import Effort
 
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 # The capabilities that a cloud or a gateway can lack, whatever the model.
-Feature = Literal["compaction", "memory_tool", "tool_search"]
+Feature = Literal["compaction", "memory_tool", "resumption", "tool_search"]
 
 
 class Capabilities(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -22,6 +22,7 @@ class Capabilities(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     programmatic_calls: bool = True  # its code can call tools, as newer web search does
     memory_tool: bool = True  # it knows the API's type of that tool
     tool_search: bool = True
+    resumption: bool = True  # the API can continue a reply that it has cut
 
     def effort_for(self, wanted: Effort) -> Effort | None:
         """The highest effort that it has up to `wanted`, or else its lowest."""

@@ -12,6 +12,7 @@ DEFAULT_MODEL = "claude-fable-5"
 
 Name = Annotated[str, Meta(pattern=limits.NAME_PATTERN.replace("$", r"(?!\n)$"))]
 Beta = Annotated[str, Meta(pattern=limits.BETA_PATTERN.replace("$", r"(?!\n)$"))]
+CacheHint = Literal["auto", "5m", "1h"]
 Effect = Literal["read", "idempotent", "write"]
 HookName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}:[a-z_]{1,32}(?!\n)$")]
 OnUncertain = Literal["continue", "pause"]
@@ -140,6 +141,7 @@ class AgentSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     question_timeout: Seconds | None = None
     skills: Annotated[tuple[Skill, ...], Meta(max_length=limits.SKILLS)] = ()
     memory: bool = False
+    cache: CacheHint = "auto"
 
     def skill(self, name: str) -> Skill | None:
         return next((skill for skill in self.skills if skill.name == name), None)

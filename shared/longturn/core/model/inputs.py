@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from longturn.core.model.cache import CachePrices
 from longturn.core.model.capabilities import Capabilities
 from longturn.core.model.definition import Effect
 from longturn.core.model.events import Blocker, CallRecorded, Failure, Redefinition, Usage
@@ -79,6 +80,8 @@ class StartTurn(Base, frozen=True, kw_only=True):
     compact_at: int
     # A function of the model, because the same decision may move the job to a fallback model.
     capabilities: Callable[[str], Capabilities] = lambda _: Capabilities()
+    cache_prices: Callable[[str], CachePrices] = lambda _: CachePrices()
+    keeps_warm: bool = False  # runners refresh the prompt cache
     tree: JobTree = JobTree()
     owner: OwnerStanding = OwnerStanding()
     priced: bool = True  # the job's model has a price
@@ -96,6 +99,7 @@ class ReplyReceived(Base, frozen=True, kw_only=True):
     cost: UsageCost
     context_tokens: int | None = None
     container: str | None = None
+    resumption_token: str | None = None
     max_output: int = Capabilities().max_output  # the model's limit on `max_tokens`
     used_ids: Collection[str] = ()
     task: str = ""
@@ -125,6 +129,13 @@ class TurnLost(Base, frozen=True, kw_only=True):
     attempts: int
     released: bool = False
     cost: UsageCost = UsageCost()
+
+
+class RefreshAnswered(Base, frozen=True, kw_only=True):
+    """The API has answered a refresh of the prompt cache."""
+
+    sent_at: float
+    cost: UsageCost
 
 
 # From an executor. `dispatch` fences earlier dispatches, and `claim` fences other executors.
@@ -328,6 +339,7 @@ Input = (
     | MemoryRead
     | TurnFaulted
     | TurnLost
+    | RefreshAnswered
     | ClaimCall
     | CallEnded
     | CallLost

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from longturn.core.model.cache import CacheEntry
 from longturn.core.model.definition import MAX_TOKENS, Effort
 from longturn.core.model.events import (
     Failure,
@@ -56,6 +57,8 @@ class Turn(Value, frozen=True, kw_only=True):
     compacted: bool = False
     trimmed: bool = False
     thinking_dropped: bool = False
+    resumable: bool = False  # its reply was cut, and can be continued
+    resumptions: int = 0
 
 
 class Parking(Value, frozen=True, kw_only=True):
@@ -212,6 +215,7 @@ class Job(Value, frozen=True, kw_only=True):
     repairs: int = 0
     revisions: int = 0
     context: Context = Context()
+    cache: CacheEntry = CacheEntry()
     loop_history: LoopHistory = field(default=LoopHistory(), name="laps")
 
     calls: dict[str, Call] = {}

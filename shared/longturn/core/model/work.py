@@ -8,7 +8,9 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-Kind = Literal["turn", "call", "parked", "recall", "expiry", "checkin", "link", "notice", "publish"]
+Kind = Literal[
+    "turn", "call", "parked", "recall", "expiry", "checkin", "refresh", "link", "notice", "publish"
+]
 JOB_TIMER = "timer"
 
 
@@ -45,6 +47,14 @@ class CheckInWork(WorkItem, frozen=True, kw_only=True):
     """Report the job's progress."""
 
     kind = "checkin"
+
+
+class RefreshWork(WorkItem, frozen=True, kw_only=True):
+    """Keep the prompt cache warm. A runner postpones or drops it, so quick turns need not."""
+
+    kind = "refresh"
+
+    seq: int
 
 
 class _ForCall(WorkItem, frozen=True, kw_only=True):

@@ -36,8 +36,10 @@ class Conversation:
         self.task = ""
         self.open_turn: int | None = None  # the `seq` of a `turn.started` whose attempt is running
         self.tool_use_ids: set[str] = set()
+        self.resumption: ev.Resumption | None = None  # of the turn's reply, if that was cut
         self._answered = bytearray()  # messages up to the last reply, each followed by a comma
         self._finished = 0  # how much of that comes before any unfinished reply
+        self._asked = 0  # how much of it comes before the last reply, with all its pauses
         self._compaction = 0  # and how much of it is the message with a `compaction` block
         self._unanswered: list[list[Block]] = []  # user messages sent since
         self._unpaired: list[str] = []  # `tool_use` ids that have no call id yet
@@ -63,13 +65,16 @@ class Conversation:
     def opens_with_compaction(self) -> bool:
         return self._compaction > 0
 
-    def enclosed(self, before: bytes, after: bytes, summary_as_text: bool = False) -> bytes:
+    def enclosed(
+        self, before: bytes, after: bytes, summary_as_text: bool = False, as_asked: bool = False
+    ) -> bytes:
         """The comma-separated messages between `before` and `after`, copied once.
 
         `summary_as_text` is for a job that has moved to a model which takes no `compaction` block.
+        `as_asked` gives those of the latest request, without its reply.
         """
         newest = self._encoded_unanswered()
-        answered = memoryview(self._answered)
+        answered = memoryview(self._answered)[: self._asked if as_asked and not newest else None]
         if summary_as_text and self._compaction:
             (block,) = decode(bytes(answered[: self._compaction - 1]))["content"]
             text = [content.text_block(block["content"])]
@@ -117,6 +122,9 @@ class Conversation:
                 self._reply(event.content if event.sent is None else event.sent)
                 if not content.is_unfinished(event.content, event.stop_reason):
                     self._finished = len(self._answered)
+            case ev.TurnRetried(resumption=ev.Resumption() as resumption):
+                self.resumption = resumption
+                self._decoded_bytes += footprint(resumption)
             case ev.TurnRetried(drop_thinking=True):
                 self._drop(content.is_thinking)
             case ev.JobRedefined(to=ev.Redefinition(drop_thinking=True)):
@@ -199,8 +207,9 @@ class Conversation:
     def _reply(self, blocks: list[Block]) -> None:
         was_finished = self._finished == len(self._answered)
         self._answered += self._encoded_unanswered()
+        self.resumption = None
         if was_finished:
-            self._finished = len(self._answered)
+            self._finished = self._asked = len(self._answered)
         self._unanswered, self._said = [], []
         self._count_again()
         if blocks:

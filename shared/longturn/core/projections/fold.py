@@ -19,12 +19,11 @@ from longturn.core.model.state import (
 )
 from longturn.core.model.values import Content, remember
 from longturn.core.model.writes import Changes
-from longturn.core.projections import forks, open_calls, uncertain_writes, waits
+from longturn.core.projections import cache, forks, open_calls, turns, uncertain_writes, waits
 from longturn.core.projections.open_calls import with_call
 
 CHARS_PER_TOKEN = 3
 TOKENS_PER_MEDIUM = 2_000
-NEARLY_FULL = 0.8
 
 
 def begin(job_id: str, event: ev.JobSubmitted, at: float) -> Job:
@@ -90,9 +89,9 @@ def evolve(job: Job, event: ev.Event, at: float, definition: Definition) -> Job:
 def _applied(job: Job, event: ev.Event, at: float, definition: Definition) -> Job:
     match event:
         case ev.TurnStarted():
-            return _turn_started(job, event, at)
+            return turns.started(job, event, at)
         case ev.TurnCompleted():
-            return _turn_completed(_charged(job, event), event)
+            return turns.completed(turns.charged(job, event), event)
         case ev.ToolRequested():
             job = open_calls.requested(job, event, at, definition)
             return forks.requested(job, event) if job.dry_run else job
@@ -113,9 +112,9 @@ def _applied(job: Job, event: ev.Event, at: float, definition: Definition) -> Jo
         case ev.JobCheckin():
             return replace(job, checked_in_at=at)
         case ev.TurnRetried():
-            return _turn_retried(_charged(job, event), event, at)
+            return turns.retried(turns.charged(job, event), event, at)
         case ev.TurnInterrupted():
-            return replace(_charged(job, event), turn=Turn(attempt=job.turn.attempt, since=at))
+            return replace(turns.charged(job, event), turn=Turn(attempt=job.turn.attempt, since=at))
         case ev.ToolStarted():
             return open_calls.started(job, event, at)
         case ev.ToolRetried() | ev.HookRetried():
@@ -173,18 +172,22 @@ def _applied(job: Job, event: ev.Event, at: float, definition: Definition) -> Jo
             job = replace(job, delegates=True)
             return with_call(job, event.call_id, stage="delegated", child=event.child)
         case ev.ContextCompacted():
-            return _compacted(_charged(job, event), event)
+            return turns.compacted(turns.charged(job, event), event)
         case ev.ContextTrimmed():
             unfinished = job.context.reply_unfinished and not event.abandon
             fresh = bool(event.only)  # The API may yet refuse another.
             context = replace(job.context, fresh_media=fresh, reply_unfinished=unfinished)
             trimmed = job.turn.trimmed or (event.chars is not None and not event.abandon)
             return replace(job, context=context, turn=replace(job.turn, trimmed=trimmed))
+        case ev.CacheRefreshed():
+            return replace(turns.charged(job, event), cache=cache.refreshed(job.cache, event, at))
         case ev.GradeRequested():
             return replace(job, ungraded=(event.output,))
         case ev.GradeCompleted():
             ungraded = job.ungraded if event.grade.result == "error" else ()  # for a retry
-            return replace(_charged(job, event), grade=event.grade, ungraded=ungraded, turn=Turn())
+            return replace(
+                turns.charged(job, event), grade=event.grade, ungraded=ungraded, turn=Turn()
+            )
         case ev.JobRedefined():
             return forks.redefined(job, event.to)
         case ev.EventInherited():
@@ -205,14 +208,6 @@ def _inherited(job: Job, event: ev.Event | None, at: float, definition: Definiti
     if event is None or isinstance(event, ev.CallRecorded):  # those were for another fork
         return job
     return _applied(job, event, at, definition)
-
-
-def _charged(job: Job, event: ev.AttemptEnded) -> Job:
-    if event.usage is None:
-        return job
-    cost = round(job.cost_usd + (event.cost_usd or 0.0), 9)
-    unpriced = job.unpriced or event.cost_usd is None
-    return replace(job, usage=job.usage + event.usage, cost_usd=cost, unpriced=unpriced)
 
 
 def _grown(context: Context, sent: Content) -> Context:
@@ -243,6 +238,7 @@ def _viewed(job: Job, path: str, version: int) -> Job:
 
 def _resumed(job: Job, event: ev.JobResumed, at: float) -> Job:
     max_turns = event.max_turns or job.max_turns
+    resumable = job.turn.resumable and event.cause == "retry" and not event.model
     if validator := job.validator:
         job = open_calls.with_fresh_tries(job, validator)
     return replace(
@@ -250,7 +246,8 @@ def _resumed(job: Job, event: ev.JobResumed, at: float) -> Job:
         ending=None,
         output=None,
         error=None,
-        turn=Turn(attempt=job.turn.attempt, since=at),
+        turn=Turn(attempt=job.turn.attempt, since=at, resumable=resumable),
+        cache=replace(job.cache, reopened=True, timer=None),
         # If the limit is used up, the count starts again. A higher limit keeps the count.
         turns_since_message=job.turns_since_message if job.turns_since_message < max_turns else 0,
         max_turns=max_turns,
@@ -271,6 +268,7 @@ def _message_received(job: Job, event: ev.MessageReceived) -> Job:
         ids = remember(ids, event.id, job.seq, limits.REMEMBERED_MESSAGE_IDS)
     return replace(
         _attach(job, event.input or "", "user"),
+        turn=replace(job.turn, resumable=False) if event.interrupt else job.turn,
         unread=True,
         message_ids=ids,
         interrupted_seq=job.interrupted_seq if event.interrupt is False else job.seq,
@@ -283,90 +281,6 @@ def _message_received(job: Job, event: ev.MessageReceived) -> Job:
         loop_history=LoopHistory(calls=job.loop_history.calls),
         context=_grown(job.context, event.sent or event.input or event.text),
     )
-
-
-def _turn_started(job: Job, event: ev.TurnStarted, at: float) -> Job:
-    turn = replace(
-        job.turn,
-        attempt=event.attempt,
-        runner=event.runner,
-        since=at,
-        seq=job.seq,
-        compacting=event.compacting,
-        grading=event.grading,
-        summary=event.summary,
-    )
-    if job.ungraded and not event.grading:
-        job = replace(job, ungraded=())
-    unread = job.unread and event.results_only
-    place = job.place if event.place is None else event.place
-    return replace(
-        job, turn=turn, attempts=job.attempts + 1, unread=unread, reply=None, place=place
-    )
-
-
-def _turn_retried(job: Job, event: ev.TurnRetried, at: float) -> Job:
-    turn, context = job.turn, job.context
-    turn = replace(
-        turn,
-        runner=None,
-        since=at,
-        not_before=at + event.wait,
-        cause=event.cause,
-        message=event.message[:300],
-        retries=turn.retries + 1,
-        failures=turn.failures + event.counted,
-        max_tokens=event.max_tokens or turn.max_tokens,
-        summaries_failed=turn.summaries_failed + (event.cause == "summary_failed"),
-        overflows=turn.overflows + (event.cause == "context_overflow"),
-        thinking_dropped=turn.thinking_dropped or event.drop_thinking,
-    )
-    if event.drop_container:
-        abandoned = context.replies_abandoned + context.reply_unfinished
-        context = replace(context, container=None, replies_abandoned=abandoned)
-    if event.cause == "summary_failed" and turn.summaries_failed >= limits.COMPACTION_ATTEMPTS:
-        context = replace(context, postponed_until=context.tokens * 5 // 4)
-    if event.cause == "thinking_mismatch":
-        context = replace(context, drop_mismatched_thinking=True)
-    model = event.model or job.model
-    return replace(job, turn=turn, context=context, model=model, errors=job.errors + 1)
-
-
-def _turn_completed(job: Job, event: ev.TurnCompleted) -> Job:
-    unfinished = content.is_unfinished(event.content, event.stop_reason)
-    tokens = event.context_tokens or event.usage.total
-    full = max(
-        job.context.media_count / limits.MEDIA_COUNT, job.context.media_bytes / limits.MEDIA_BYTES
-    )
-    cached = max(tokens - event.usage.output_tokens, 0)
-    return replace(
-        job,
-        turn=Turn(),
-        turns=event.turn,
-        turns_since_message=job.turns_since_message + 1,
-        turn_width=0,
-        context=replace(
-            job.context,
-            tokens=tokens,
-            cached=cached,
-            reply_unfinished=unfinished,
-            media_nearly_full=full > NEARLY_FULL,
-            fresh_media=False,
-            container=event.container or job.context.container,
-        ),
-    )
-
-
-def _compacted(job: Job, event: ev.ContextCompacted) -> Job:
-    context = Context(
-        # Messages that came in during the summary are not in it.
-        start=job.turn.seq,
-        tokens=event.tokens_after,
-        drop_mismatched_thinking=job.context.drop_mismatched_thinking,
-        container=job.context.container,
-    )
-    turn = Turn(attempt=job.turn.attempt, overflows=job.turn.overflows, compacted=True)
-    return replace(job, context=context, turn=turn)
 
 
 def _tool_completed(job: Job, event: ev.ToolCompleted, at: float, definition: Definition) -> Job:

@@ -72,6 +72,7 @@ def redefined(job: Job, to: ev.Redefinition) -> Job:
         job,
         definition=to.definition,
         redefine=None,
+        cache=replace(job.cache, timer=None),
         model=to.model or job.model,
         effort=to.effort or job.effort,
         max_turns=to.max_turns or job.max_turns,

@@ -53,6 +53,9 @@ def _derived_work(job: Job, calls: list[Call], definition: Definition) -> dict[s
     if job.check_in_seconds and not job.ending:
         due = job.checked_in_at + job.check_in_seconds
         items.append(work.CheckInWork(job=job.id, not_before=due))
+    if job.cache.timer and not job.ending:
+        seq, due = job.cache.timer
+        items.append(work.RefreshWork(job=job.id, seq=seq, not_before=due))
     return {item.key: item for item in items}
 
 

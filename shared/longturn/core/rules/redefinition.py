@@ -32,6 +32,6 @@ def between(
 def apply_if_due(draft: Draft) -> None:
     """Call before a turn. What is under way ends under the definition that it began with."""
     job = draft.job
-    under_way = job.calls or job.hooks or job.context.reply_unfinished
+    under_way = job.calls or job.hooks or job.context.reply_unfinished or job.turn.resumable
     if job.redefine and not under_way and job.redefine.definition != job.definition:
         draft.emit(ev.JobRedefined(previous=job.definition, to=job.redefine))

@@ -17,7 +17,16 @@ from longturn.core.model.inputs import (
     UsageCost,
 )
 from longturn.core.model.state import Job
-from longturn.core.rules import calls, compaction, final_answer, grading, owners, redefinition
+from longturn.core.projections.turns import RESUMPTION_REFUSED
+from longturn.core.rules import (
+    caching,
+    calls,
+    compaction,
+    final_answer,
+    grading,
+    owners,
+    redefinition,
+)
 from longturn.core.rules.draft import Draft
 
 CUT_NOTE = "[Cut to fit the context window. `recall` has the rest.]"
@@ -57,22 +66,35 @@ def start(draft: Draft, start: StartTurn) -> None:
         message = f"The agent reached max_turns, which is {job.max_turns}. Retry to give it more."
         draft.fail("max_turns", message)
     elif not owners.must_queue(job, start.owner):
-        model = start.capabilities(job.model)
-        compacting = not grades and compaction.is_due(job, model, start.compact_at)
-        draft.emit(
-            ev.TurnStarted(
-                turn=job.turns + 1,
-                attempt=job.turn.attempt + 1,
-                effort=job.effort,
-                model=job.model,
-                runner=start.runner,
-                compacting=compacting,
-                grading=grades,
-                summary=compaction.request(job, model) if compacting else None,
-                place=owners.place_for(job, start.owner),
-                results_only=job.context.reply_unfinished,
-            )
+        _begin(draft, start, grades)
+
+
+def _begin(draft: Draft, start: StartTurn, grades: bool) -> None:
+    job, model = draft.job, start.capabilities(draft.job.model)
+    resuming = job.turn.resumable and not job.turn.overflows
+    compacting = not (grades or resuming) and compaction.is_due(job, model, start.compact_at)
+    # The API takes no refresh of a request that has a budget for thinking.
+    keeps_warm = start.keeps_warm and model.thinking != "budget"
+    earned = caching.hour_until(job, start.cache_prices(job.model), keeps_warm, draft.now)
+    draft.emit(
+        ev.TurnStarted(
+            turn=job.turns + 1,
+            attempt=job.turn.attempt + 1,
+            effort=job.effort,
+            model=job.model,
+            runner=start.runner,
+            compacting=compacting,
+            grading=grades,
+            summary=compaction.request(job, model) if compacting else None,
+            place=owners.place_for(job, start.owner),
+            results_only=job.context.reply_unfinished or resuming,
+            resuming=resuming,
+            # What a summary writes is never read.
+            cache="5m" if compacting else caching.lifetime(draft, earned),
+            keeps_warm=keeps_warm,
+            hour_until=earned,
         )
+    )
 
 
 def _holds_lease(job: Job, attempts: int) -> bool:
@@ -143,6 +165,8 @@ def fault(draft: Draft, fault: TurnFaulted) -> None:
     wait = draft.backoff(job.turn.retries, fault.retry_after)
     if fault.kind == "wait":
         _retry(draft, failure, cost, wait)
+    elif job.turn.resumable and fault.kind != "retry":
+        _retry(draft, Failure(RESUMPTION_REFUSED, failure.message, failure.request_id), cost)
     elif not job.turn.grading and _repair(draft, fault):
         return
     elif fault.kind == "retry":
@@ -235,14 +259,16 @@ def _store(draft: Draft, reply: ReplyReceived) -> None:
 
 
 def _discard(draft: Draft, reply: ReplyReceived) -> None:
-    """Handle an incomplete reply. It is not sent to the model again, and its calls do not run."""
+    """Handle an incomplete reply. It is no turn, so none of its calls runs."""
     job, reason, cost = draft.job, reply.stop_reason, reply.cost
     text = content.text_of(reply.content)
 
     def failure(code: str, message: str) -> Failure:
         return Failure(code, message, reply.request_id)
 
-    if reason == "max_tokens":
+    if reply.resumption_token:
+        _resume(draft, reply, reply.resumption_token)
+    elif reason == "max_tokens":
         cut = failure(
             reason, f"The reply was cut at {min(job.max_tokens, reply.max_output):,} tokens."
         )
@@ -269,6 +295,18 @@ def _discard(draft: Draft, reply: ReplyReceived) -> None:
     else:
         unknown = failure("unknown_stop_reason", f"The reply stopped with {reason[:100]!r}.")
         _give_up(draft, unknown, text, cost)
+
+
+def _resume(draft: Draft, reply: ReplyReceived, token: str) -> None:
+    job, cost = draft.job, reply.cost
+    if job.turn.resumptions < limits.RESUMPTIONS:
+        cut = Failure(reply.stop_reason, "The reply was cut, and is continued.", reply.request_id)
+        kept = ev.Resumption(reply.content, token, reply.container)
+        _retry(draft, cut, cost, max_tokens=_more_tokens(job, reply), resumption=kept)
+    else:
+        why = f"The reply was continued {limits.RESUMPTIONS} times, and has still not ended."
+        failure = Failure(reply.stop_reason, why, reply.request_id)
+        _give_up(draft, failure, content.text_of(reply.content), cost)
 
 
 def _next_fallback(draft: Draft) -> str | None:

@@ -51,6 +51,7 @@ from longturn.core.model.events.parts import (
     Parent,
     Progress,
     Redefinition,
+    Resumption,
     RetryCause,
     SettledBy,
     StopCause,
@@ -71,6 +72,7 @@ from longturn.core.model.events.people import (
     SecretsReplaced,
 )
 from longturn.core.model.events.turns import (
+    CacheRefreshed,
     ContextCompacted,
     ContextTrimmed,
     GradeCompleted,
@@ -88,6 +90,7 @@ __all__ = [
     "AttemptEnded",
     "Base",
     "Blocker",
+    "CacheRefreshed",
     "CallRecorded",
     "ContextCompacted",
     "ContextTrimmed",
@@ -127,6 +130,7 @@ __all__ = [
     "QuestionAsked",
     "QuestionExpired",
     "Redefinition",
+    "Resumption",
     "RetryCause",
     "ScheduleSkipped",
     "SecretsReplaced",
@@ -202,6 +206,7 @@ Event = (
     | SubagentStarted
     | ContextCompacted
     | ContextTrimmed
+    | CacheRefreshed
     | CallRecorded
     | EventInherited
     | JobForked

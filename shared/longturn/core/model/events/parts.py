@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from longturn.core.model.definition import Effort
+from longturn.core.model.values import Block
 
 Level = Literal["info", "action_required", "warning"]
 Verdict = Literal["approved", "denied", "expired", "withdrawn"]
@@ -123,6 +124,14 @@ class SummaryRequest(Struct, frozen=True, omit_defaults=True):
     instructions: str
     by_turn: bool = False
     tools_off: bool = False
+
+
+class Resumption(Struct, frozen=True, omit_defaults=True):
+    """What the API needs to continue a reply: its complete blocks so far, and its token."""
+
+    content: list[Block]
+    token: str
+    container: str | None = None
 
 
 class Base(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):

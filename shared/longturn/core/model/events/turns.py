@@ -2,10 +2,12 @@
 
 from typing import Any, Literal
 
+from longturn.core.model.cache import Lifetime
 from longturn.core.model.definition import Effort
 from longturn.core.model.events.parts import (
     Base,
     Grade,
+    Resumption,
     SummaryRequest,
     Usage,
 )
@@ -26,10 +28,14 @@ class TurnStarted(Base, frozen=True, kw_only=True, tag="turn.started"):
     place: int | None = None  # the one that the job takes, among its owner's `max_running`
     # While a server tool is unanswered the API accepts only tool results, so messages must wait.
     results_only: bool = False
+    resuming: bool = False  # it continues the reply that an earlier attempt got
+    cache: Lifetime | None = None  # the one that it buys. Release 0.1 did not record it
+    keeps_warm: bool = False  # that entry may be refreshed
+    hour_until: int | None = None  # after a pause: up to how many tokens of context it buys an hour
 
 
 class TurnRetried(Base, frozen=True, kw_only=True, tag="turn.retried"):
-    """An attempt was abandoned, with whatever it had streamed. Another follows after `wait`."""
+    """An attempt ended without a whole reply. Another follows after `wait`, and streams anew."""
 
     turn: int
     attempt: int
@@ -44,6 +50,7 @@ class TurnRetried(Base, frozen=True, kw_only=True, tag="turn.retried"):
     max_tokens: int | None = None
     drop_thinking: bool = False  # the thinking of earlier replies is not sent again
     drop_container: bool = False
+    resumption: Resumption | None = None  # the reply was cut, and the next attempt continues it
 
 
 class TurnInterrupted(Base, frozen=True, kw_only=True, tag="turn.interrupted"):
@@ -69,6 +76,14 @@ class TurnCompleted(Base, frozen=True, kw_only=True, tag="turn.completed"):
     context_tokens: int | None = None  # the context's size, if it is not the sum of `usage`
     container: str | None = None  # where its server tools ran; later requests name it
     sent: list[Block] | None = None
+
+
+class CacheRefreshed(Base, frozen=True, kw_only=True, tag="cache.refreshed"):
+    """A request that asks for no output has kept the prompt cache warm. It took `seconds`."""
+
+    seconds: float
+    usage: Usage
+    cost_usd: float | None
 
 
 class GradeRequested(Base, frozen=True, kw_only=True, tag="grade.requested"):
