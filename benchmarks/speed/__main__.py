@@ -10,6 +10,7 @@ from pathlib import Path
 
 import uvloop
 
+from benchmarks import dollars
 from benchmarks.speed import chart, targets, workloads
 from benchmarks.speed.contenders import PEERS, Contender, Longturn, Peer
 from benchmarks.speed.load import Load
@@ -57,10 +58,14 @@ async def main(arguments: argparse.Namespace, directory: Path) -> None:
                     f"| {figure} | {' | '.join(cell(values.get(n)) for n in names)} |", flush=True
                 )
     if not (arguments.workloads or arguments.bare or arguments.against):
-        print("\n| Ratio or figure | Target | Measured | |\n|---|---|--:|---|")
+        print("\n| Ratio or figure | Target | Measured | Range | |\n|---|---|--:|--:|---|")
         for target in targets.of(table):
             verdict = "met" if target.met else "**missed**"
-            print(f"| {target.name} | {target.wanted} | {cell(target.measured)} | {verdict} |")
+            ends = [cell(end(target.rounds)) for end in (min, max) if target.rounds]
+            cells = target.name, target.wanted, cell(target.measured), " to ".join(ends), verdict
+            print(f"| {' | '.join(cells)} |")
+        print()
+        dollars.report()
     if arguments.chart:
         arguments.chart.write_text(chart.draw(table))
 

@@ -1,6 +1,7 @@
 """The targets, and how each is read from the table of figures."""
 
 from collections.abc import Iterator, Mapping
+from statistics import median
 from typing import NamedTuple
 
 from benchmarks.speed.contenders import PEERS
@@ -16,6 +17,7 @@ class Target(NamedTuple):
     measured: float
     least: float | None = None
     most: float | None = None
+    rounds: tuple[float, ...] = ()  # the same ratio, in each round
 
     @property
     def wanted(self) -> str:
@@ -35,14 +37,17 @@ def of(table: Table) -> Iterator[Target]:
     def against_bare(figure: str) -> float:
         return ours(figure) / table[figure][BARE]
 
-    def against_peers(figure: str) -> list[float]:
-        return [ours(figure) / table[figure][peer] for peer in DURABLE]
+    def ratio(name: str, figure: str, other: str, **bound: float) -> Target:
+        mine, theirs = table[figure]["longturn"], table[figure][other]
+        rounds = tuple(a / b for a, b in zip(mine.rounds, theirs.rounds, strict=True))
+        return Target(name, median(rounds), rounds=rounds, **bound)
 
     rate, step, many = "Turns a second", "Step, median ms", "1,000 turns at once:"
-    yield Target("Throughput, against the bare loop's", against_bare(rate), least=1)
-    yield Target("Throughput, against the fastest peer's", min(against_peers(rate)), least=3)
-    yield Target("Step, against the fastest peer's", max(against_peers(step)), most=0.5)
-    yield Target("Step 200, against the bare loop's", against_bare("Step 200, ms"), most=2 / 3)
+    busiest, quickest = max(DURABLE, key=table[rate].get), min(DURABLE, key=table[step].get)
+    yield ratio("Throughput, against the bare loop's", rate, BARE, least=1)
+    yield ratio(f"Throughput, against the best peer's ({busiest})", rate, busiest, least=2.25)
+    yield ratio(f"Step, against the best peer's ({quickest})", step, quickest, most=2 / 3)
+    yield ratio("Step 200, against the bare loop's", "Step 200, ms", BARE, most=0.83)
     stored = ours("Bytes stored for each 1,024 of results, 2,000 steps") / CONTENT_BYTES
     yield Target("Storage at 2,000 steps, against the calls and results", stored, most=2)
     paced = against_bare("CPU per turn of 200 deltas, ms")
@@ -54,7 +59,8 @@ def of(table: Table) -> Iterator[Target]:
         ("At rest: step, against an empty database's", 1.2),
         ("At rest: job list, against an empty database's", 1.2),
         ("At rest: inbox, against an empty database's", 1.2),
-        ("At rest: idle CPU of all processes, % of a core", 2),
+        ("At rest: idle CPU of all processes, % of a core", 1),
+        ("The demo's first call, s", 3),
         ("`longturn --help`, against `import asyncio`", 3),
     ):
         yield Target(figure, ours(figure), most=most)

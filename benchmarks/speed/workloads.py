@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -24,7 +24,7 @@ from tests.support.waiting import until
 
 Runs = dict[str, list[Measured]]
 
-ROUNDS = 3
+ROUNDS = 5
 RESTING_JOBS = 100_000
 IDLE_SECONDS = 30
 WEBHOOKS = 40
@@ -43,6 +43,19 @@ async def taking_turns(field: Sequence[Contender], load: Load, rounds: int | Non
 
 def step_ms(runs: list[Measured], after: int = 0) -> list[float]:
     return [seconds * 1000 for run in runs for step, seconds in run.steps if step > after]
+
+
+class Median(float):
+    """The median of the rounds. It remembers them, for the range of a ratio."""
+
+    rounds: list[float]
+
+    @classmethod
+    def of(cls, runs: Runs, figure: Callable[[Measured], float]) -> dict[str, float]:
+        found = {name: cls(median(map(figure, each))) for name, each in runs.items()}
+        for name, value in found.items():
+            value.rounds = list(map(figure, runs[name]))
+        return dict(found)
 
 
 def p99(values: list[float]) -> float:
@@ -64,7 +77,7 @@ def shares(ours: Longturn, runs: Runs, load: Load) -> Iterator[tuple[str, dict[s
 async def throughput(ours: Longturn, peers: list[Contender]) -> Rows:
     load = Load(jobs=200, at_once=50, steps=5)
     runs = await taking_turns([ours, *peers], load)
-    yield "Turns a second", {n: load.turns / median(m.seconds for m in r) for n, r in runs.items()}
+    yield "Turns a second", Median.of(runs, lambda run: load.turns / run.seconds)
     yield "CPU per turn, ms", {name: cpu_ms(r, load) for name, r in runs.items()}
     for row in shares(ours, runs, load):
         yield row
@@ -73,7 +86,7 @@ async def throughput(ours: Longturn, peers: list[Contender]) -> Rows:
 async def step(ours: Longturn, peers: list[Contender]) -> Rows:
     load = Load(jobs=40, steps=5)
     runs = await taking_turns([ours, *peers], load)
-    yield "Step, median ms", {name: median(step_ms(r)) for name, r in runs.items()}
+    yield "Step, median ms", Median.of(runs, lambda run: median(step_ms([run])))
     yield "Step, p99 ms", {name: p99(step_ms(r)) for name, r in runs.items()}
     yield "CPU per turn, one at a time, ms", {name: cpu_ms(r, load) for name, r in runs.items()}
     for row in shares(ours, runs, load):
@@ -85,7 +98,7 @@ async def step(ours: Longturn, peers: list[Contender]) -> Rows:
 
 async def growth(ours: Longturn, peers: list[Contender]) -> Rows:
     runs = await taking_turns([ours, *peers], Load(jobs=1, steps=200))
-    yield "Step 200, ms", {name: median(step_ms(r, after=185)) for name, r in runs.items()}
+    yield "Step 200, ms", Median.of(runs, lambda run: median(step_ms([run], after=185)))
     database = await asyncpg.connect(ours.servers.database_url)
     for steps, field in ((200, [ours]), (2_000, [ours, *peers[:1]])):
         size = "SELECT pg_total_relation_size('longturn.log')"
@@ -168,7 +181,8 @@ async def _multiply(ours: Longturn, job_id: str) -> None:
         f"""
         INSERT INTO longturn.jobs SELECT 'copy' || n, nonce, agent, root, status, seq, cost_usd,
             has_holds, created_at - n * interval '1s', updated_at, waiting_since, approvals,
-            state_version, replace(convert_from(state, 'UTF8'), id, 'copy' || n)::bytea
+            state_version, replace(convert_from(state, 'UTF8'), id, 'copy' || n)::bytea,
+            owner, place, secrets, indexed, questions
         {copies}.jobs WHERE id = '{job_id}';
         INSERT INTO longturn.log SELECT at, seq + 5 * again, 'copy' || n, events
         {copies}.log, generate_series(0, 1) again WHERE job = '{job_id}';

@@ -27,7 +27,7 @@ from longturn_notifier.targets import Targets
 
 log = logging.getLogger(__name__)
 
-RETRY_POLL_SECONDS = 1.0  # for deliveries whose retry is due, or whose lease has expired
+RETRY_POLL_SECONDS = 2.0  # for deliveries whose retry is due, or whose lease has expired
 RECORD_SECONDS = 5.0  # after an attempt, to store how it ended
 
 

@@ -10,6 +10,7 @@ import threading
 from longturn import Agent, tool
 from longturn_simulator import Call, Pause, Reply, Thinking
 from tests.notifier.steps import add_notifier, deliveries
+from tests.release import cases_0_2
 from tests.support.waiting import until
 
 LOOK = Call("look", {"page": 0})
@@ -29,6 +30,7 @@ CALLS = {
     "write-started": [LOOK, Call("pay", {"amount": 3})],
     "mid-turn": [LOOK, Call("pay", {"amount": 4})],
     "queued": [Call("pay", {"amount": 5})],
+    **cases_0_2.CALLS,
 }
 
 
@@ -77,15 +79,22 @@ async def arrange(stack, receiver):
     async def write(amount):
         if amount == 13:
             raise ConnectionError("The line dropped.")
-        writing.set()
-        await asyncio.Event().wait()
+        if amount != 1:
+            writing.set()
+            await asyncio.Event().wait()
 
     def stalling(request):
         stalls = (case_of(request), request.turn) == ("mid-turn", 1)
         return Reply("Let me", Pause(asyncio.Event(), pings=True)) if stalls else script(request)
 
     stack.model.script = stalling
+    stack.settings["secret_key"] = cases_0_2.KEY
     await stack.add_gateway()
+    await stack.add_executor(cases_0_2.steward("Keep the house.", write))
+    newer = await stack.add_runner()
+    await cases_0_2.arrange(stack)
+    await newer.stop()
+    stack.services.remove(newer)
     # One slot, so that the turn which never ends keeps the last job queued.
     await stack.add_runner(concurrency=1, compact_at_tokens=3_000)
     await stack.add_executor(clerk("Keep the books.", write), pools=["clerk"])

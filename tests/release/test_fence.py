@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import subprocess
 import sys
 
 import asyncpg
@@ -267,3 +268,22 @@ async def test_an_upgrade_from_running_0_1_services(stack, old):
         job = await stack.run(status="waiting")
         assert [wait["input"]["amount"] for wait in job["waiting_on"]] == [5_000]
     await until(lambda: ledger == [5] * 6)
+
+
+async def test_a_client_and_the_command_of_0_1_work(stack, old, tmp_path):
+    charge, ledger = charging(approval=True)
+    await stack.start(agent(charge), [Reply(Call("charge", {"amount": 5})), "Done.", "No more."])
+    env = os.environ | releases.environment(tmp_path / "0.1") | {"LONGTURN_URL": stack.url}
+
+    async def run(*command):
+        options = {"env": env, "cwd": releases.ROOT, "text": True}
+        return await asyncio.to_thread(
+            subprocess.check_output, [sys.executable, "-m", *command], **options
+        )
+
+    answer, events, listed = (await run("tests.release.old_client", stack.url)).splitlines()
+    (job,) = (await stack.get("/v1/jobs"))["jobs"]
+
+    assert (answer, listed, ledger) == ("No more.", "completed agent", [5])
+    assert {event["type"] for event in await stack.events(job["id"])} <= set(events.split())
+    assert "No more." in await run("longturn_cli", "watch", job["id"])

@@ -10,7 +10,7 @@ from longturn.service.errors import Misconfigured
 from longturn.store.database import SCHEMA_VERSION
 from tests.notifier.receivers import Receiver
 from tests.notifier.steps import add_notifier, query, settled
-from tests.release import cases, databases
+from tests.release import cases, cases_0_2, databases
 from tests.release.test_migrations import fetch
 from tests.services.agents import agent
 
@@ -35,9 +35,12 @@ async def finish(stack, recorded):
     async def write(amount):
         written.append(amount)
 
+    is_newer = "owned" in recorded["requests"]
+    statuses = STATUSES | (cases_0_2.STATUSES if is_newer else {})
+    stack.settings["secret_key"] = cases_0_2.KEY
     await stack.add_gateway()
-    jobs = {case: await stack.job(case) for case in STATUSES}
-    assert {case: job["status"] for case, job in jobs.items()} == STATUSES
+    jobs = {case: await stack.job(case) for case in statuses}
+    assert {case: job["status"] for case, job in jobs.items()} == statuses
     assert "may have taken effect" in jobs["uncertain-hold"]["waiting_on"][0]["reason"]
     logs = {case: await stack.events(case) for case in jobs}
 
@@ -45,15 +48,22 @@ async def finish(stack, recorded):
     stack.settings["lease_seconds"] = 3
     await stack.add_runner()
     await stack.add_executor(cases.clerk("These instructions have changed since.", write))
+    if is_newer:
+        await stack.add_executor(cases_0_2.steward("So have these.", write))
+        await cases_0_2.urge(stack)
     await asyncio.gather(*(urge(stack, job) for job in jobs.values()))
 
     for case, log in logs.items():
         assert (await stack.at_rest(case))["output"] == "Done."
         assert (await stack.events(case))[: len(log)] == log
-    assert sorted(written) == [2, 4, 5, 14, 500]  # Neither 3 nor 13, which had started.
+    # Neither 3 nor 13, which had started.
+    assert sorted(written) == [*(cases_0_2.WRITTEN * is_newer), 2, 4, 5, 14, 500]
     assert await stack.events("write-started", "tool.uncertain")
+    assert set(recorded["requests"]) == {*statuses, "child"} - {"queued", "starts-later"}
     assert_prefixes_kept(recorded["requests"], stack.model.requests)
     await assert_delivered(stack, logs["delivery"][-1])
+    if is_newer:
+        await cases_0_2.check(stack)
 
 
 async def urge(stack, job):
@@ -72,7 +82,6 @@ def assert_prefixes_kept(last_sent, requests):
     def prefix(body, length):  # As text, in which the order of keys counts.
         return json.dumps([body["tools"], body["system"], body["messages"][:length]], indent=1)
 
-    assert set(last_sent) == {*STATUSES, "child"} - {"queued"}
     for case, before in last_sent.items():
         after = next(request.body for request in requests if cases.case_of(request) == case)
         length = len(before["messages"])

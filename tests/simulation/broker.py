@@ -156,6 +156,9 @@ class Broker:
         return bool(groups)
 
     def api(self, operation, body):
+        if operation == "INFO":
+            consumers = sum(len(stream.consumers) for stream in self.streams.values())
+            return {"streams": len(self.streams), "consumers": consumers}
         kind, verb, *names = operation.replace("DURABLE.", "").split(".")
         if (kind, verb) == ("STREAM", "CREATE"):
             self.streams.setdefault(names[0], Stream(body, str(next(self.numbers))))

@@ -87,6 +87,8 @@ class Model:
 
     async def stream(self, request, reply, on_headers):
         world, process = self._world, PROCESS.get()
+        if request.held_until:
+            await request.held_until.wait()
         body = request.body.decode()
         is_dry = MARK in body or '"effort":"low"' in body
         task = MARK if is_dry else task_in(body)

@@ -18,6 +18,7 @@ from longturn_agent_runner.tool_versions import ToolVersions
 from longturn_tool_executor.invocation import Invocation
 from tests.simulation import command, deployment_tables, memory, write_tables
 from tests.simulation.history import simulating
+from tests.simulation.model import Model
 from tests.simulation.world import (
     FAULTS,
     FIRST_ASKING_TWICE,
@@ -79,6 +80,16 @@ def test_an_edit_of_memory_that_is_decided_on_an_old_text_is_caught(monkeypatch)
 
 def test_without_fencing_a_stale_reply_is_caught(monkeypatch):
     monkeypatch.setattr(turns, "_holds_lease", lambda job, _: job.turn.runner is not None)
+    assert first_failure().failure[0] == "P4"
+
+
+def test_a_request_that_does_not_wait_for_its_commit_is_caught(monkeypatch):
+    stream = Model.stream
+
+    def at_once(model, request, *rest):
+        return stream(model, request._replace(held_until=None), *rest)
+
+    monkeypatch.setattr(Model, "stream", at_once)
     assert first_failure().failure[0] == "P4"
 
 

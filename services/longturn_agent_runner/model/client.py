@@ -104,7 +104,7 @@ class ModelClient:
         reply.end()
 
     async def _post(self, request: Request) -> httpx2.Response:
-        return await self.provider.post(request.body, request.betas)
+        return await self.provider.post(request)
 
     def _headers(self, response: httpx2.Response) -> Headers:
         if request_id := response.headers.get(self.provider.request_id_header):

@@ -1,5 +1,6 @@
 """Builds a turn's request. The prefix comes from stored bytes, so every runner sends the same."""
 
+import asyncio
 import re
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ class Request(NamedTuple):
     body: bytes
     betas: tuple[str, ...]
     time_limit: float
+    held_until: asyncio.Event | None = None  # the API must not have all of it before this is set
 
 
 def max_tokens(job: Job, model: Capabilities) -> int:

@@ -1,5 +1,6 @@
 """One attempt at a turn: sends its request, and turns the reply into an input and into deltas."""
 
+import asyncio
 import contextlib
 import math
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,7 @@ from longturn_agent_runner.model.client import ModelClient
 from longturn_agent_runner.model.errors import Fault
 from longturn_agent_runner.model.stream import BrokenStream, OpenBlock, Reply
 from longturn_agent_runner.ratelimit.admission import Admission
+from longturn_agent_runner.ratelimit.buckets import Amounts
 
 # JSON may spend six bytes on a character, and a message must stay under the default 1 MiB.
 DELTA_CHARS = limits.BUS_MESSAGE_BYTES // 8
@@ -48,6 +50,8 @@ class Attempt:
         self.job = job
         self.lease = Lease(job.id, "turn", job.attempts, job.turn.runner)
         self.reply = Reply()
+        self.stored = asyncio.Event()  # its `turn.started`
+        self.charged: Amounts = {}  # to the rate limits
         self.streaming = True
         self.frozen_until = 0.0
         self.unwatched_until = 0.0
@@ -88,6 +92,8 @@ class Attempt:
             sent = request.build(self.job, definition, conversation, self._model)
         else:
             sent = request.for_grader(self.job, definition, question, self._model)
+        if not self.stored.is_set():
+            sent = sent._replace(held_until=self.stored)
         if self.job.turn.resumable and conversation.resumption:
             self.reply.go_on_from(conversation.resumption)
         fault = await self._client.stream(sent, self.reply, on_headers)

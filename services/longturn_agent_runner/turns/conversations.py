@@ -18,14 +18,21 @@ class Conversations:
 
     def on_commit(self, change: Change) -> None:
         """Add what this process has just committed, which saves reading it back."""
+        if conversation := self.take_advanced(change):
+            self.keep(change.decision.job, conversation)
+
+    def take_advanced(self, change: Change) -> Conversation | None:
+        """The conversation with `change` added. It leaves the cache until `keep` is called."""
         job, events = change.decision.job, change.decision.events
         conversation = self._cache.get(job.nonce)
         if job.ending:
             self._cache.drop(job.nonce)
         elif conversation and conversation.seq == job.seq - len(events):
+            self._cache.drop(job.nonce)
             for event in events:
                 conversation.add(conversation.seq + 1, event)
-            self._keep(job, conversation)
+            return conversation
+        return None
 
     async def of(self, job: Job) -> Conversation:
         conversation = self._cache.get(job.nonce)
@@ -33,7 +40,7 @@ class Conversations:
             conversation = Conversation(job.context.start, await self._instructions(job))
         while conversation.seq < job.seq:
             await self._add_page(job, conversation)
-            self._keep(job, conversation)
+            self.keep(job, conversation)
         return conversation
 
     async def _instructions(self, job: Job) -> str:
@@ -55,5 +62,5 @@ class Conversations:
                 if entry.seq == conversation.seq + 1:
                     conversation.add(entry.seq, entry.event())
 
-    def _keep(self, job: Job, conversation: Conversation) -> None:
+    def keep(self, job: Job, conversation: Conversation) -> None:
         self._cache.put(job.nonce, conversation, conversation.size + OVERHEAD_BYTES)

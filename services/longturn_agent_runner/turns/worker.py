@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -15,9 +16,10 @@ from longturn.core.model.events import Failure
 from longturn.core.model.inputs import Input, ReplyReceived, StartTurn, TurnFaulted, TurnLost
 from longturn.core.model.state import Job
 from longturn.core.model.work import TurnWork
+from longturn.core.projections.conversation import Conversation
 from longturn.core.projections.fold import CHARS_PER_TOKEN
 from longturn.core.rules import owners
-from longturn.engine.apply import Engine, Happened, NoSuchJob
+from longturn.engine.apply import Change, Engine, Happened, NoSuchJob
 from longturn.engine.job_tree import owner_of, tree_of
 from longturn.engine.stalls import reporting_errors
 from longturn.service.budget import Budget
@@ -29,7 +31,6 @@ from longturn.store.stalls import Subject
 from longturn.store.workers import RUNNERS, Worker
 from longturn_agent_runner.metrics import Metrics
 from longturn_agent_runner.ratelimit.admission import Admission
-from longturn_agent_runner.ratelimit.buckets import Amounts
 from longturn_agent_runner.settings import RunnerSettings
 from longturn_agent_runner.turns import grading
 from longturn_agent_runner.turns.attempt import Attempt, ModelApi
@@ -112,7 +113,7 @@ class TurnWorker:
             return self._start
 
         try:
-            decision = await self._engine.apply(job_id, happened, nonce, offer)
+            decision = await self._engine.apply(job_id, happened, nonce, offer, self._begin_early)
         except Unavailable:
             if kept:
                 self._tasks.spawn(self._run_if_committed(job_id))
@@ -239,10 +240,40 @@ class TurnWorker:
             return
         if current:
             self._abandon(current)
-        self._running[job.id] = attempt = Attempt(job, self.api, self.admission)
-        charged = self.admission.limiter(job.model).charge(job)
-        self._streams[attempt] = task = self._tasks.spawn(self._run_in_budget(attempt, charged))
+        self._admit(self._launch(job))
+
+    def _begin_early(self, change: Change) -> Callable[[bool], None] | None:
+        """Send all but the end of a turn's request while the turn's start is being committed."""
+        job = change.decision.job
+        starts = change.before and change.before.attempts < job.attempts and not job.turn.grading
+        # While other turns start too, this process has enough to do during a commit.
+        if not starts or self._starting != 1 or job.id in self._running:
+            return None
+        if (conversation := self.conversations.take_advanced(change)) is None:
+            return None
+        attempt = self._launch(job, conversation)
+
+        def conclude(is_stored: bool) -> None:
+            if is_stored:
+                self.conversations.keep(job, conversation)
+                self._admit(attempt)
+            else:
+                self._streams[attempt].cancel()
+
+        return conclude
+
+    def _launch(self, job: Job, conversation: Conversation | None = None) -> Attempt:
+        attempt = Attempt(job, self.api, self.admission)
+        task = self._tasks.spawn(self._run_in_budget(attempt, conversation))
+        self._streams[attempt] = task
         task.add_done_callback(lambda _: self._on_done(attempt))
+        return attempt
+
+    def _admit(self, attempt: Attempt) -> None:
+        """Its start is stored, so it takes its slot, and its request may be completed."""
+        self._running[attempt.job.id] = attempt
+        attempt.charged = self.admission.limiter(attempt.job.model).charge(attempt.job)
+        attempt.stored.set()
         self.live.wake()
 
     def _abandon(self, attempt: Attempt) -> None:
@@ -262,18 +293,21 @@ class TurnWorker:
         if self._queue_has_more and self._free > 0:
             self.wakeup.set()
 
-    async def _run_in_budget(self, attempt: Attempt, charged: Amounts) -> None:
+    async def _run_in_budget(self, attempt: Attempt, conversation: Conversation | None) -> None:
+        if conversation:
+            await asyncio.sleep(0)  # The commit goes first.
         context = attempt.job.context
         with self.contexts.share() as share:
             await share.resize(context.tokens * CHARS_PER_TOKEN + context.media_bytes)
-            await self._run(attempt, charged)
+            await self._run(attempt, conversation)
 
-    async def _run(self, attempt: Attempt, charged: Amounts) -> None:
+    async def _run(self, attempt: Attempt, conversation: Conversation | None) -> None:
         job = attempt.job
         ended: ReplyReceived | TurnFaulted
         try:
             definition = await retry_while_unavailable(lambda: self._engine.definition(job))
-            conversation = await retry_while_unavailable(lambda: self.conversations.of(job))
+            if conversation is None:
+                conversation = await retry_while_unavailable(lambda: self.conversations.of(job))
             if conversation.open_turn != job.turn.seq:
                 return  # the log shows that this attempt was interrupted or taken over
             asking = functools.partial(grading.question, self._engine, job, definition)
@@ -290,8 +324,9 @@ class TurnWorker:
             log.exception("turn_crashed", extra={"job": job.id})
             failure = Failure("internal", f"The runner failed with {type(error).__name__}.")
             ended = TurnFaulted(attempts=job.attempts, kind="retry", failure=failure)
+        await attempt.stored.wait()  # A request can fail before it is complete.
         attempt.streaming = False
-        self.admission.limiter(job.model).correct(job, charged, ended)
+        self.admission.limiter(job.model).correct(job, attempt.charged, ended)
         if (seconds := attempt.reply.seconds_to_first_block) is not None:
             self._metrics.first_token(job.model, seconds)
         await self.live.flush(attempt)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from nats.aio.msg import Msg
 
 from longturn.bus.connection import Bus
-from longturn.service.tasks import Tasks, Wakeup
+from longturn.service.tasks import Tasks, Wakeup, until_beat
 
 PULL_SECONDS = 2.0
 LARGEST_PULL = 256
@@ -96,11 +96,12 @@ class PullConsumer:
         self._pulls += 1
         batch = min(free, LARGEST_PULL)
         self._expected, self._refused = batch, False
-        request = b'{"batch":%d,"expires":%d}' % (batch, PULL_SECONDS * NANO)
+        seconds = until_beat(PULL_SECONDS)
+        request = b'{"batch":%d,"expires":%d}' % (batch, seconds * NANO)
         await self._bus.publish(self._next, request, f"{self._inbox}.{self._pulls}")
         # A server that has lost the consumer may never answer, so the pull also times out here.
         clock = asyncio.get_running_loop().time
-        deadline = clock() + PULL_SECONDS + 0.5
+        deadline = clock() + seconds + 0.5
         while self._expected > 0 and (left := deadline - clock()) > 0:
             await self._changed.wait(left)
         if self._expected == batch:

@@ -87,6 +87,11 @@ class Topology:
                     break
             self.pools |= pools
 
+    async def count(self) -> tuple[int, int]:
+        """How many streams and consumers the account has."""
+        account = await self.request("INFO") or {}
+        return account.get("streams", 0), account.get("consumers", 0)
+
     async def purge(self, stream: str, subject: str) -> None:
         await self.request(f"STREAM.PURGE.{stream}", {"filter": subject})
 

@@ -48,11 +48,15 @@ class NoSuchJob(Exception):
 
 
 class Change(NamedTuple):
-    """A decision that has been committed, as listeners get it."""
+    """A decision, with the state that it was made on."""
 
     before: Job | None
     decision: Decision
     definition: Definition
+
+
+# Begins work that can overlap a commit. What it returns is told whether the commit was stored.
+Meanwhile = Callable[[Change], Callable[[bool], None] | None]
 
 
 class Engine:
@@ -138,6 +142,7 @@ class Engine:
         happened: Happened,
         nonce: str | None = None,
         then: Callable[[Job], StartTurn | None] | None = None,
+        meanwhile: Meanwhile | None = None,
     ) -> Decision:
         """Safe to repeat. `then` may offer to start the turn that `happened` makes due."""
         async with self._locks.setdefault(job_id, asyncio.Lock()):
@@ -154,7 +159,7 @@ class Engine:
                 if decision.reports_unsettled:
                     decision, lines = await self._with_unsettled(decision, lines)
                 if decision.events:
-                    if await self._commit(stored, decision, lines, definition, given):
+                    if await self._commit(stored, decision, lines, definition, given, meanwhile):
                         return decision
                 elif cached is None:
                     return decision
@@ -212,6 +217,7 @@ class Engine:
         lines: list[bytes],
         definition: Definition,
         happened: Input | None = None,
+        meanwhile: Meanwhile | None = None,
         fired: ScheduleChange | None = None,
         listing: search.Listing | None = None,
     ) -> bool:
@@ -235,12 +241,23 @@ class Engine:
             secrets=decision.secrets,
             takes_place=before is not None and before.place != job.place and job.place is not None,
         )
-        if not await self.store.commit(commit):
+        change, is_stored = Change(before, decision, definition), False
+        conclude = meanwhile and meanwhile(change)
+        try:
+            is_stored = await self.store.commit(commit)
+        finally:
+            if conclude:
+                conclude(is_stored)
+        if not is_stored:
             return False
         self._remember(stored)
+        if await self.outbox.send_calls(decision, definition) or conclude:
+            await asyncio.sleep(
+                0
+            )  # The job waits for those, so they leave before the rest is done.
         for listener in self.listeners:
-            listener(Change(before, decision, definition))
+            listener(change)
         numbered = enumerate(lines, job.seq - len(lines) + 1)
         entries = [Entry(seq, job.updated_at, line) for seq, line in numbered]
-        await self.outbox.publish(before, decision, definition, entries, happened)
+        await self.outbox.publish(before, decision, entries, happened)
         return True

@@ -68,26 +68,30 @@ class Outbox:
             return self._lease
         return RESEND_SECONDS if isinstance(item, PublishWork) else 0.0
 
+    async def send_calls(self, decision: Decision, definition: Definition) -> bool:
+        """Queue the calls that a stored decision has made ready. False if there are none."""
+        calls = [item for item in _ready(decision) if isinstance(item, CallWork)]
+        for item in calls:
+            secret = await self._store.database_id.secret()
+            call = _call(decision.job, definition, item.call_id, secret, resent=False)
+            await self._bus.publish(call.subject, call.payload)
+        return bool(calls)
+
     async def publish(
         self,
         before: Job | None,
         decision: Decision,
-        definition: Definition,
         entries: Sequence[Entry],
         happened: Input | None,
     ) -> None:
-        job, secret = decision.job, await self._store.database_id.secret()
+        """Publish all else that follows from a stored decision."""
+        job = decision.job
         if decision.changes:
             self.wake(decision.changes)
-        ready = [w for w in decision.added if not w.holder and w.not_before <= job.updated_at]
-        for item in ready:
-            if isinstance(item, CallWork):
-                call = _call(job, definition, item.call_id, secret, resent=False)
-                await self._bus.publish(call.subject, call.payload)
         await (self._publish_dry if job.dry_run else self.publish_events)(
             job.id, job.nonce, entries
         )
-        kinds = [item.kind for item in ready]
+        kinds = [item.kind for item in _ready(decision)]
         if before and before.place is not None and job.place is None:
             kinds.append("turn")  # another job of its owner's may start now
         for subject in dict.fromkeys(map(_WAKEUP_SUBJECTS.get, kinds)):
@@ -186,6 +190,10 @@ class Outbox:
         await self._bus.publish(subjects.cancel(call.pool), encode(cancel))
         key = call_key(job.nonce, call.call_id, call.dispatch)
         self._withdrawn.append(subjects.call(call.pool, key))
+
+
+def _ready(decision: Decision) -> list[WorkItem]:
+    return [w for w in decision.added if not w.holder and w.not_before <= decision.job.updated_at]
 
 
 def skills_file(job: Job) -> str:

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 5.0
 RETRY_SECONDS = 0.5
+THOROUGH_SECONDS = 30.0  # until then, the same count of streams and consumers is proof enough
 
 
 class TopologyReconciler:
@@ -34,6 +35,8 @@ class TopologyReconciler:
         self._problem: Unavailable | None = Unavailable("NATS", "its streams are not checked yet")
         self._settings_applied = False
         self._calls_sent_to: str | None = None  # the creation time of the stream that has them all
+        self._counted: tuple[int, int] | None = None  # before the last thorough check
+        self._counted_at = 0.0
         self._wakeup = Wakeup()
         bus.on_connect.append(self._on_connect)
 
@@ -51,7 +54,7 @@ class TopologyReconciler:
         while True:
             await self._bus.until_connected()
             try:
-                await self._reconcile()
+                await self._check()
                 self._problem, failures, logged = None, 0, ""
             except AnotherDatabase as refusal:
                 return self._foreign.set_exception(refusal)
@@ -63,8 +66,14 @@ class TopologyReconciler:
             await self._wakeup.wait(RETRY_SECONDS if self._problem else CHECK_SECONDS)
 
     def _on_connect(self) -> None:
-        self._calls_sent_to = None
+        self._calls_sent_to = self._counted = None
         self._wakeup.set()
+
+    async def _check(self) -> None:
+        now, counted = asyncio.get_running_loop().time(), await self.topology.count()
+        if self._problem or counted != self._counted or now > self._counted_at + THOROUGH_SECONDS:
+            self._counted, self._counted_at = counted, now
+            await self._reconcile()
 
     async def _reconcile(self) -> None:
         store, topology = self._store, self.topology

@@ -37,7 +37,7 @@ class Tasks:
         duty: Callable[[], Awaitable[None]],
         wakeup: "Wakeup | None" = None,
     ) -> None:
-        """Run `duty` now, and again `seconds` after each run, or as soon as `wakeup` is set."""
+        """Run `duty` now, and again every `seconds`, or as soon as `wakeup` is set."""
         self.spawn(_repeat(seconds, duty, wakeup or Wakeup()))
 
     async def finished(self) -> None:
@@ -85,6 +85,15 @@ async def happens(event: asyncio.Event, within: float | None) -> bool:
             async with asyncio.timeout(within):
                 await event.wait()
     return event.is_set()
+
+
+def until_beat(period: float) -> float:
+    """Seconds until the clock's next multiple of `period`, but at least a tenth of one.
+
+    Waking is most of an idle process's work, and timers that keep to this wake it together.
+    """
+    left = period - asyncio.get_running_loop().time() % period
+    return left if left > period / 10 else left + period
 
 
 async def together(*work: Coroutine[Any, Any, None]) -> None:
@@ -142,7 +151,7 @@ async def _repeat(
             await duty()
         except Exception as error:  # noqa: BLE001 - a duty that stopped would stall jobs
             _report(error)
-        await wakeup.wait(seconds)
+        await wakeup.wait(seconds and until_beat(seconds))
 
 
 def _report(error: BaseException) -> None:

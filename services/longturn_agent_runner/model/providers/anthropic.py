@@ -1,6 +1,8 @@
 """The Claude API, with a key, an auth token, a profile or a federated identity."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import anthropic
@@ -9,7 +11,20 @@ import httpx2
 from longturn.service.errors import Misconfigured
 from longturn_agent_runner.model import credentials
 from longturn_agent_runner.model.providers.base import Provider, beta_header, client_options
-from longturn_agent_runner.model.request import COMPACTION_BETA
+from longturn_agent_runner.model.request import COMPACTION_BETA, Request
+
+
+@dataclass
+class _HeldBody:
+    """A body whose last byte waits. Without it, the API has no request to read or to bill."""
+
+    body: bytes
+    until: asyncio.Event
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        yield self.body[:-1]
+        await self.until.wait()
+        yield self.body[-1:]
 
 
 class ClaudeApi(Provider):
@@ -28,13 +43,19 @@ class ClaudeApi(Provider):
         options = client_options(connections, use_proxies=False)
         return cls(anthropic.AsyncAnthropic(api_key=api_key, base_url=base_url, **options), {})
 
-    async def post(self, body: bytes, betas: Sequence[str]) -> httpx2.Response:
+    async def post(self, request: Request) -> httpx2.Response:
+        """The body goes out as it is, with no decoding."""
         if self._model_ids:
-            return await super().post(body, betas)
-        return await self._send(self.client, betas, stream=True, content=body)  # with no decoding
+            return await super().post(request)
+        headers = self._beta_header(self.client, request.betas)
+        if request.held_until is None:
+            return await self._send(self.client, headers, stream=True, content=request.body)
+        headers = headers | {"content-length": str(len(request.body))}
+        held = _HeldBody(request.body, request.held_until)
+        return await self._send(self.client, headers, stream=True, content=held)
 
     async def list_models(self) -> list[Any] | None:
-        headers = beta_header(self.client, [COMPACTION_BETA])
+        headers = beta_header(self.client, (COMPACTION_BETA,))
         page = await self.client.get(
             "/v1/models", cast_to=object, options={"params": {"limit": 1000}, "headers": headers}
         )

@@ -1,7 +1,8 @@
 """What all providers share."""
 
+import functools
 import math
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, ClassVar
 
 import anthropic
@@ -11,6 +12,7 @@ import msgspec
 from longturn.core.model.capabilities import Feature
 from longturn_agent_runner.model import errors
 from longturn_agent_runner.model.errors import Fault
+from longturn_agent_runner.model.request import Request
 
 CONNECT_SECONDS = 10.0
 
@@ -51,6 +53,7 @@ class Provider:
     def __init__(self, client: Client, model_ids: Mapping[str, str]) -> None:
         self.client = client
         self._model_ids = model_ids
+        self._beta_header = functools.lru_cache(beta_header)
         self._url = "/v1/messages"  # The clouds' clients rewrite only this exact, relative path.
 
     async def close(self) -> None:
@@ -63,23 +66,29 @@ class Provider:
     def _default_id(self, model: str) -> str:
         return model
 
-    async def post(self, body: bytes, betas: Sequence[str]) -> httpx2.Response:
+    async def post(self, request: Request) -> httpx2.Response:
         """Start a request. The response's body is server-sent events, or a refresh's JSON."""
-        fields: Json = msgspec.json.decode(body)
+        fields: Json = msgspec.json.decode(request.body)
         model = fields["model"]
         fields["model"] = self.model_id(model)
         stream = "stream" in fields  # Bedrock's client would read a whole answer as binary frames
-        return await self._send(self._adapt(model, fields), betas, stream=stream, body=fields)
+        client = self._adapt(model, fields)
+        if request.held_until:
+            await request.held_until.wait()
+        headers = self._beta_header(client, request.betas)
+        return await self._send(client, headers, stream=stream, body=fields)
 
     def _adapt(self, model: str, fields: Json) -> Client:
         """Change the request as this provider needs, and choose the client for it."""
         return self.client
 
-    async def _send(self, client: Client, betas: Sequence[str], **payload: Any) -> httpx2.Response:
+    async def _send(
+        self, client: Client, headers: dict[str, str], **payload: Any
+    ) -> httpx2.Response:
         response: httpx2.Response = await client.post(
             self._url,
             cast_to=httpx2.Response,
-            options={"headers": beta_header(client, betas)},
+            options={"headers": headers},
             **payload,
         )
         return response
@@ -99,7 +108,7 @@ class Provider:
         return error
 
 
-def beta_header(client: Client, betas: Sequence[str]) -> dict[str, str]:
+def beta_header(client: Client, betas: tuple[str, ...]) -> dict[str, str]:
     """A request's header replaces the client's, which may come from ANTHROPIC_CUSTOM_HEADERS."""
     given = [str(v) for k, v in client.default_headers.items() if k.lower() == "anthropic-beta"]
     names = (name.strip() for name in ",".join([*given, *betas]).split(","))
