@@ -72,7 +72,7 @@ class Submitter:
         try:
             secrets = job_secrets.seal(engine, body.secrets)
         except NotAccepted as why:
-            raise Refused.not_accepted(why) from None
+            raise Refused.by_rule(why.refusal) from None
         fitted = await media.fit(body.input, engine.system.in_thread, show_files=True)
         while True:
             if job := await engine.submit(
@@ -94,7 +94,7 @@ class Submitter:
         await self._engine.time.refresh()
         ahead = seconds_of(given) - self._engine.now()
         if ahead > limits.LONGEST_WAIT_SECONDS:
-            raise Refused(422, "invalid_request", "start_at: at most 366 days ahead", "start_at")
+            raise Refused.invalid("start_at", "at most 366 days ahead")
         return given if ahead > 0 else None
 
     async def check(self, body: Submission, by: str | None) -> JobSubmitted:
@@ -106,7 +106,7 @@ class Submitter:
         try:
             return await self.submissions.accept(msgspec.convert(dict(body), JobRequest), by)
         except NotAccepted as why:
-            raise Refused.not_accepted(why) from None
+            raise Refused.by_rule(why.refusal) from None
 
 
 async def _digest(system: System, body: Submission) -> str:

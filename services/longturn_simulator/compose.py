@@ -114,8 +114,8 @@ class ReplyBuilder:
             defaults[self.stop_reason] = {"type": self.stop_reason, "resumption": offer}
         return self._reply.stop_details or defaults.get(self.stop_reason)
 
-    def cut(self, max_tokens: int, prompt: Prompt, tokens: resumption.Resumptions) -> Self:
-        """As much as one response takes. A token stands for the rest."""
+    def cut(self, max_tokens: int, prompt: Prompt, resumptions: resumption.Resumptions) -> Self:
+        """The part that fits in `max_tokens`. The rest is stored under a resumption token."""
         if not self._resumable or self.output_tokens <= max_tokens:
             return self
         room, at = max_tokens + self._prepaid, 0
@@ -132,7 +132,7 @@ class ReplyBuilder:
         rest._reply = Reply(stop_reason=self.stop_reason, stop_details=self._reply.stop_details)
         kept = [*(prompt.resumed.content if prompt.resumed else ()), *first.content]
         asked = resumption.fingerprints(prompt.body, prompt.betas)
-        tokens.add(first._token, resumption.Paused(asked, kept, rest))
+        resumptions.add(first._token, resumption.CutReply(asked, kept, rest))
         return first
 
     def _summary(self) -> str | None:

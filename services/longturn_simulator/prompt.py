@@ -42,7 +42,7 @@ class Prompt:
     model: Model = field(default_factory=Model)
     betas: frozenset[str] = frozenset()
     resumable: bool = False
-    resumed: resumption.Paused | None = None  # its blocks are not among the messages of `body`
+    resumed: resumption.CutReply | None = None  # its blocks are not among the messages of `body`
 
 
 def read_unchecked(raw: bytes) -> Prompt:
@@ -77,6 +77,8 @@ class PromptChecker:
         model = models.find(given.model, self._served)
         models.check(given, body, model)
         token = given.resumption.token
+        if token and given.resumption.type != "enabled":
+            raise Invalid("resumption.token: needs the type `enabled`")
         resumed = self.resumptions.find(token, body, betas) if token else None
         declared = tools.read_tools(encode(given.tools))
         _check_tool_use(given, declared)
@@ -174,7 +176,7 @@ def _check_parameters(body: Json, betas: Collection[str]) -> schemas.Parameters:
     if "resumption" in body:
         require_beta(resumption.BETA, betas, "resumption")
     if not given.max_tokens:
-        _check_warming(given)
+        _check_refresh(given)
     if given.compaction:
         require_beta(COMPACTION_BETA, betas, "compaction")
         forced = given.tool_choice.type in ("any", "tool")
@@ -186,7 +188,7 @@ def _check_parameters(body: Json, betas: Collection[str]) -> schemas.Parameters:
     return given
 
 
-def _check_warming(given: schemas.Parameters) -> None:
+def _check_refresh(given: schemas.Parameters) -> None:
     """A request that only warms the cache can have nothing that implies output."""
     implied = {
         "stream": given.stream,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from longturn_simulator.errors import Invalid
+from longturn_simulator.errors import Invalid, parse_as
 from longturn_simulator.wire import Json, decode, digest, encode
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ KEPT_TOKENS = 1_000
 _MAY_DIFFER = ("max_tokens", "stream", "resumption", "container")
 
 
-class Paused(NamedTuple):
+class CutReply(NamedTuple):
     """What a token stands for."""
 
     request: dict[str, bytes]  # a digest of each field
@@ -28,35 +28,30 @@ class Resumptions:
     """The tokens that have been given out. Each can be used more than once."""
 
     def __init__(self) -> None:
-        self._paused: dict[str, Paused] = {}
+        self._by_token: dict[str, CutReply] = {}
 
-    def add(self, token: str, paused: Paused) -> None:
-        self._paused[token] = paused
-        if len(self._paused) > KEPT_TOKENS:
-            del self._paused[next(iter(self._paused))]
+    def add(self, token: str, cut: CutReply) -> None:
+        self._by_token[token] = cut
+        if len(self._by_token) > KEPT_TOKENS:
+            del self._by_token[next(iter(self._by_token))]
 
-    def clear(self) -> None:
-        """As if 24 hours had passed."""
-        self._paused.clear()
-
-    def find(self, token: str, body: Json, betas: Collection[str]) -> Paused:
+    def find(self, token: str, body: Json, betas: Collection[str]) -> CutReply:
         """Check a resuming request, and take the reply's own blocks off its messages."""
-        if (paused := self._paused.get(token)) is None:
+        if (cut := self._by_token.get(token)) is None:
             raise Invalid("resumption.token: is not valid", code="resumption_token_invalid")
-        ends = decode(bytes(body["messages"][-1]))
-        given = ends["content"] if ends["role"] == "assistant" else []
-        if ends["role"] == "assistant":
+        last = parse_as(decode(bytes(body["messages"][-1])), Json, "messages")
+        given: object = []
+        if last.get("role") == "assistant":
+            given = last.get("content")
             del body["messages"][-1]
         asked = fingerprints(body, betas)
-        changed = [
-            key for key in asked | paused.request if asked.get(key) != paused.request.get(key)
-        ]
-        if changed or given != paused.content:
+        changed = [key for key in asked | cut.request if asked.get(key) != cut.request.get(key)]
+        if changed or given != cut.content:
             raise Invalid(
                 f"{(changed or ['messages'])[0]}: differs from the paused request",
                 code="resumption_request_changed",
             )
-        return paused
+        return cut
 
 
 def fingerprints(body: Json, betas: Collection[str]) -> dict[str, bytes]:

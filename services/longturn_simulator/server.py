@@ -222,7 +222,7 @@ class Simulator:
 
         self._accepted += 1
         if self._record:
-            (self.refreshes if _only_warms(request) else self.requests).append(request)
+            (self.refreshes if _is_refresh(request) else self.requests).append(request)
         try:
             reply = await self._next_reply(request, prompt)
             if isinstance(reply, HttpError):
@@ -237,7 +237,7 @@ class Simulator:
         return await self._send(http, request, sender, headers)
 
     async def _next_reply(self, request: Request, prompt: Prompt) -> Reply | HttpError:
-        if _only_warms(request):
+        if _is_refresh(request):
             return Reply(stop_reason="max_tokens")
         injected = self._injected.popleft() if self._injected else None
         if isinstance(injected, Answer):
@@ -300,7 +300,7 @@ class Simulator:
                 self._tokens[name] += count
 
 
-def _only_warms(request: Request) -> bool:
+def _is_refresh(request: Request) -> bool:
     return request.body.get("max_tokens") == 0
 
 

@@ -159,12 +159,12 @@ class Execution:
 
     async def _may_start(self, served: LocalTool, lease_seconds: float) -> bool:
         """Wait a little for what the call needs. If that fails, another executor may have it."""
-        patience = heartbeat_seconds(lease_seconds)
+        wait_seconds = heartbeat_seconds(lease_seconds)
         needs_loop = served.tool.is_async or served.tool.wraps_async
-        if needs_loop and not await self._threads.loop.answers(patience):
+        if needs_loop and not await self._threads.loop.answers(wait_seconds):
             return False
         writes = served.spec.effect == "write"
-        return await self._executor.isolation.enter(self.call, writes, patience, self._stopped)
+        return await self._executor.isolation.enter(self.call, writes, wait_seconds, self._stopped)
 
     async def _claim(self, served: LocalTool, invocation: Invocation, lease_seconds: float) -> bool:
         """Whether the tool may start. If not, the message has been dealt with."""

@@ -30,9 +30,9 @@ class Isolation:
         self._changed: asyncio.Future[None] | None = None
 
     async def enter(
-        self, call: CallMessage, writes: bool, patience: float, stopped: asyncio.Future[None]
+        self, call: CallMessage, writes: bool, wait_seconds: float, stopped: asyncio.Future[None]
     ) -> bool:
-        """Whether the call may start. It waits `patience` seconds for another, suspect call.
+        """Whether the call may start. It waits `wait_seconds` seconds for another, suspect call.
 
         Call `leave` afterwards, whatever the answer.
         """
@@ -41,7 +41,7 @@ class Isolation:
         def has_turn() -> bool:
             return not (self.suspect if must_wait else self.closed)
 
-        if not await self._until(has_turn, patience, stopped):
+        if not await self._until(has_turn, wait_seconds, stopped):
             return False
         if call.alone_seconds and not await self._isolate(call, stopped):
             return False

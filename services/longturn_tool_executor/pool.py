@@ -23,7 +23,7 @@ from longturn.declare.tools import Tool
 from longturn.service.errors import Misconfigured, Unavailable
 from longturn.service.metrics import series
 from longturn.service.settings import heartbeat_seconds
-from longturn.service.tasks import Tasks, Wakeup, until_beat
+from longturn.service.tasks import Tasks, Wakeup, until_next_tick
 from longturn_tool_executor import workspaces
 from longturn_tool_executor.execution import STUCK_LEASES, Execution, LocalTool
 from longturn_tool_executor.process import ExecutorProcess
@@ -187,7 +187,7 @@ class Pool:
 
     async def _extend_ack_deadlines(self) -> None:
         while True:
-            await asyncio.sleep(until_beat(min(heartbeat_seconds(self._lease), 1.0)))
+            await asyncio.sleep(until_next_tick(min(heartbeat_seconds(self._lease), 1.0)))
             for message in [execution.message for execution in self._executions.values()]:
                 await message.in_progress()
 
@@ -198,7 +198,7 @@ class Pool:
                 await self._heartbeat()
             except Unavailable:
                 pause = min(pause, 0.25)
-            await self._heartbeat_now.wait(until_beat(pause))
+            await self._heartbeat_now.wait(until_next_tick(pause))
 
     def _leased(self) -> dict[str, Execution]:
         return {e.delivered.claim: e for e in self._executions.values() if e.leased}

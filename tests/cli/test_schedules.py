@@ -31,3 +31,14 @@ def test_trigger_starts_one_job_for_a_key(longturn, client):
 
     assert first == again
     assert '\n{"a": 1}\n' in client.wait(first.strip()).output
+
+
+def test_a_schedule_of_dry_runs_starts_no_real_job(longturn, client):
+    longturn(*ADD, "UTC", "--dry-run", "--rubric", "Be kind.")
+
+    job_id = longturn("schedules", "report", "--run").out.strip()
+
+    submitted = client.event(job_id, 1).data
+    assert (submitted["dry_run"], submitted["rubric"]) == (True, "Be kind.")
+    client.cancel(job_id)
+    longturn("schedules", "report", "--remove")

@@ -3,7 +3,8 @@
 import pytest
 
 from benchmarks.dollars import MINUTE, Run, Step
-from longturn.core.model.events import CacheRefreshed, TurnStarted
+from longturn.core.model.events import CacheRefreshed, TurnStarted, Usage
+from longturn.core.model.inputs import CallEnded, RefreshAnswered, UsageCost
 
 QUICK = Step(seconds=5, output=100, pause=5, tokens=1_000)
 
@@ -81,3 +82,19 @@ def test_a_pause_earns_an_hour_until_the_context_has_outgrown_it():
 
 def test_a_pause_that_an_hour_would_not_have_bridged_earns_none():
     assert set(Watched(keeps_warm=False).of(waiting(90), QUICK).lifetimes) == {"5m"}
+
+
+def test_a_refresh_that_is_reported_twice_is_charged_once_even_across_a_turn():
+    run = Watched()
+    run._turn(QUICK, 0)
+    refresh = RefreshAnswered(
+        sent_at=run.now, cost=UsageCost(usage=Usage(input_tokens=9), cost_usd=1.0)
+    )
+    run.now += 1
+    run._apply(CallEnded(pool="p", call_id="c1", dispatch=1, claim="c", outcome="ok", content="."))
+    run._turn(QUICK, 1)
+
+    run._apply(refresh)
+    run._apply(refresh)
+
+    assert len(run.refreshes) == 1

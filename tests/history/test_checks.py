@@ -83,7 +83,9 @@ async def test_a_grader_that_fails_passes_nothing_and_a_retry_grades_the_same_an
 
 
 async def test_a_check_that_keeps_refusing_text_fails_the_job(stack):
-    await stack.start(Agent(name="agent", validate_output=lambda answer: "receipt" in answer))
+    await stack.start(
+        Agent(name="agent", validate_output=lambda text, word="receipt": word in text)
+    )
 
     job = await stack.run(status="failed")
 

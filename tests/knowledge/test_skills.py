@@ -172,3 +172,14 @@ async def test_skills_that_do_not_fit_after_a_summary_are_named(stack, tmp_path,
 
     said = stack.model.requests[-1].last_text
     assert ('<skill name="second">' in said, "had also loaded first." in said) == (True, True)
+
+
+def test_a_copy_of_an_agent_keeps_its_skills_and_a_binary_that_looks_like_a_script_is_whole(
+    tmp_path,
+):
+    skill(tmp_path / "brew")
+    (tmp_path / "brew" / "app.pyz").write_bytes(archive := b"#!/usr/bin/env python3\nPK\0\r\n")
+
+    (copied,) = Agent(name="agent", skills=tmp_path.glob("*")).replace(name="other")._spec.skills
+
+    assert copied.files["app.pyz"] == archive

@@ -42,7 +42,7 @@ async def stalled_upload(stack):
 
 
 async def test_a_full_gateway_refuses_large_requests_and_serves_small_ones(stack, monkeypatch):
-    monkeypatch.setattr(routing, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(routing, "BUDGET_WAIT_SECONDS", 0.01)
     await stack.start(agent(), in_flight_megabytes=1)
     stored = (await stack.run(input=LARGE))["id"]
     body = {"agent": "agent", "input": LARGE}

@@ -79,7 +79,7 @@ def test_the_table_of_settings_has_the_real_defaults():
     numbers = {
         name: f"{field.default:,}"
         for name, field in fields.items()
-        if isinstance(field.default, int | float)
+        if type(field.default) in (int, float)
     }
 
     assert numbers

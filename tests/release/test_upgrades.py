@@ -60,7 +60,7 @@ async def finish(stack, recorded):
     assert sorted(written) == [*(cases_0_2.WRITTEN * is_newer), 2, 4, 5, 14, 500]
     assert await stack.events("write-started", "tool.uncertain")
     assert set(recorded["requests"]) == {*statuses, "child"} - {"queued", "starts-later"}
-    assert_prefixes_kept(recorded["requests"], stack.model.requests)
+    assert_prefixes_kept(recorded["requests"], stack.model.requests, lifetime_may_change=is_newer)
     await assert_delivered(stack, logs["delivery"][-1])
     if is_newer:
         await cases_0_2.check(stack)
@@ -78,9 +78,10 @@ async def urge(stack, job):
         await stack.decide(job, "approve")
 
 
-def assert_prefixes_kept(last_sent, requests):
+def assert_prefixes_kept(last_sent, requests, lifetime_may_change):
     def prefix(body, length):  # As text, in which the order of keys counts.
-        return json.dumps([body["tools"], body["system"], body["messages"][:length]], indent=1)
+        text = json.dumps([body["tools"], body["system"], body["messages"][:length]], indent=1)
+        return text.replace('"ttl": "1h"', '"ttl": "5m"') if lifetime_may_change else text
 
     for case, before in last_sent.items():
         after = next(request.body for request in requests if cases.case_of(request) == case)

@@ -8,7 +8,7 @@ import zipfile
 import PIL.Image
 import pytest
 
-from longturn import Agent, ToolContext
+from longturn import Agent, ToolContext, ToolError
 from longturn.sandbox import Sandbox
 from longturn.service.errors import Misconfigured
 from longturn_simulator import Call, Reply
@@ -112,3 +112,20 @@ async def test_the_example_cleans_a_csv_with_its_skill_and_hands_back_a_chart(
         assert await table.read() == 'id,name\n007,Zoë\n8,"a,b"\n'.encode()
         assert PIL.Image.open(io.BytesIO(await chart.read())).format == "PNG"
     assert example["clean_csv"].warnings() == []
+
+
+def test_a_folder_that_has_vanished_is_an_error_and_no_uncertain_write(directory, tmp_path):
+    (folder := tmp_path / "start").mkdir()
+    kit = Kit(directory, start_from=folder)
+    kit.shell(ToolContext(idempotency_key="first"), command="true")
+    folder.rmdir()
+
+    with pytest.raises(ToolError, match="did not start"):
+        kit.shell(command="true")
+
+
+def test_the_model_is_not_told_a_password_in_a_packages_address(directory):
+    tools = Sandbox(directory, packages="tea @ https://ada:hush@127.0.0.1/tea.whl").tools()
+
+    assert "tea @" in (described := str([each.spec("p").description for each in tools]))
+    assert "hush" not in described

@@ -210,3 +210,25 @@ async def test_a_result_wakes_an_agent_that_sleeps(stack):
 
     await stack.at_rest(job_id)
     assert "Woken early" in stack.results[1].text
+
+
+async def test_a_running_write_outlasts_the_result_that_it_required(stack):
+    answers = iter([True, False])
+
+    @tool(effect="read")
+    def check() -> dict:
+        """Say whether it may be done."""
+        return {"ok": next(answers)}
+
+    needs = [Requires(check, result={"ok": True})]
+    gate = Gate(effect="write", approval=False, background=True, requires=needs)
+    checking = Reply(Call("check"))
+    turns = [checking, SLOW, checking, Reply(Call("add", {"a": 1, "b": 1})), "Soon.", "Done."]
+    await stack.start(agent(check, gate.tool, add), turns)
+    await replied(stack, job_id := await stack.submit())
+
+    gate.open.set()
+
+    await stack.at_rest(job_id)
+    ended = await stack.events(job_id, "tool.completed")
+    assert [each["content"] for each in ended if each["tool"] == "slow"] == ["finished"]

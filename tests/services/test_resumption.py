@@ -103,3 +103,16 @@ async def test_where_it_is_not_offered_the_turn_is_bought_again(stack, ledger, m
 
     assert (ledger, job["usage"]["output_tokens"] > 20_000 + FIRST_LIMIT) == ([1, 2], True)
     assert "resumption" not in stack.model.requests[-1].body
+
+
+async def test_a_reply_is_continued_even_if_its_turn_had_overflowed_before(stack, ledger):
+    stack.model.script = lambda asked: (
+        "A summary." if asked.compacting else "Done." if ledger[1:] else long_reply()
+    )
+    too_long = HttpError(400, message="prompt is too long: 2000000 tokens > 1000000 maximum")
+    stack.model.inject(Reply(Call("recall", {"query": "Go"})), too_long)
+
+    job = await stack.run()
+
+    started = await stack.events(job["id"], "turn.started")
+    assert (sum(each.get("resuming", False) for each in started), ledger) == (1, [1, 2])

@@ -25,9 +25,6 @@ class Schedules:
         self.on_saved = lambda old, new: None
         self._clock = clock
 
-    def now(self):
-        return self._clock()
-
     def get(self, name):
         return self.rows[name].schedule if name in self.rows else None
 

@@ -3,8 +3,7 @@
 import pytest
 
 from longturn.core.masking import Mask
-from longturn.core.model.definition import Definition
-from longturn.core.rules import owners
+from longturn.core.rules import calls, owners
 from tests.simulation.test_histories import first_failure
 from tests.simulation.world import FIRST_OWNED, OWNED_EVERY
 
@@ -13,7 +12,7 @@ from tests.simulation.world import FIRST_OWNED, OWNED_EVERY
     ("where", "name", "broken", "promise"),
     [
         (Mask, "text", lambda _, text: text, "P12"),
-        (Definition, "offer", lambda self, _: self.tools, "P3"),
+        (calls, "_is_allowed", lambda *_: True, "P3"),
         (owners, "over_budget", lambda _: None, "cap"),
         (owners, "place_for", lambda *_: None, "max_running"),
     ],

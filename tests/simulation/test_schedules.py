@@ -47,7 +47,7 @@ async def test_the_longest_due_are_taken_first_and_not_again_at_once(store):  # 
     ((first, now),), ((second, _),) = await table.take_due(1, 0), await table.take_due(1, 3_600)
 
     assert (first.name, second.name) == ("b", "a")
-    assert time.time() - 3_600 < now <= await table.now()
+    assert time.time() - 3_600 < now <= await store.clock.read()
     assert [each.name for each, _ in await table.take_due(9, 3_600)] == ["b"]
     assert not (await store.work_queue.status([])).due_schedules
 

@@ -42,6 +42,9 @@ async def test_a_token_continues_only_the_request_and_the_blocks_that_it_came_wi
     assert (deltas[0].get("replayed"), deltas[-1].get("replayed")) == (True, None)
     assert "system: differs" in await api.refusal(user("Hello"), kept, system="New.", **resuming)
     assert "messages: differs" in await api.refusal(user("Hello"), **resuming)
+    off = resuming | {"resumption": {"type": "disabled", "token": token}}
+    assert "needs the type" in await api.refusal(user("Hello"), kept, **off)
+    assert "differs" in await api.refusal(user("Hello"), {"content": "No role."}, **resuming)
     assert "is required" in await api.refusal(user("Hello"), assistant("So"), **ENABLED)
     assert "resumption-2026" in await api.refusal(resumption={"type": "enabled"})
     assert "not supported" in await api.refusal(model="claude-opus-4-7", **ENABLED)

@@ -291,7 +291,7 @@ OWNERS = [
         option("agent", "the agent's name", metavar="AGENT"),
         option("path", "a file; without it, all are listed", nargs="?", metavar="PATH"),
         option("--owner", "whose memory (default: that of the jobs with no owner)"),
-        option("--write", "its new text, or - for standard input", dest="text", metavar="TEXT"),
+        option("--write", "its new text, or - for standard input", metavar="TEXT"),
         flag("--delete", "delete the file, or a whole directory"),
     ),
     client_command(

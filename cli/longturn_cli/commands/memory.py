@@ -16,9 +16,15 @@ SHOWN_CHANGES = 10
 
 @api_client.command
 async def memory(client: AsyncClient, arguments: Namespace) -> None:
-    agent, path, owner, text = arguments.agent, arguments.path, arguments.owner, arguments.text
-    if (text is not None) + arguments.delete > (path is not None):
+    agent, path, owner, text = arguments.agent, arguments.path, arguments.owner, arguments.write
+    writes = text is not None
+    if (writes and arguments.delete) or (path is None and (writes or arguments.delete)):
         raise CommandError("Give a PATH, and either --write or --delete.")
+    if text == "-":
+        try:
+            text = sys.stdin.buffer.read().decode()
+        except UnicodeDecodeError:
+            raise CommandError("Standard input is not UTF-8. Save the text as that.") from None
     if arguments.delete:
         await client.delete_memory(agent, path, owner=owner)
         return api_client.print_json({"deleted": path}) if arguments.json else print("Deleted.")

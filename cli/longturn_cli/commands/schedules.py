@@ -13,7 +13,6 @@ from longturn_cli.errors import CommandError
 from longturn_cli.view import wording
 from longturn_cli.view.screen import Screen, Span
 
-PAGE_SIZE = 200
 FIRINGS_SHOWN = 10
 STYLES = {"active": "green", "started": "green", "skipping": "yellow", "skipped": "yellow"}
 STYLES["refused"] = "red"
@@ -25,8 +24,9 @@ async def schedule(client: AsyncClient, arguments: Namespace) -> None:
     with api_client.reading_files():
         task = await asyncio.to_thread(attach, text, files) if files else text
     same = ("agent", "effort", "metadata", "notify", "max_turns", "budget_usd")
-    own = ("owner", "instructions", "tools", "model")
+    own = ("owner", "instructions", "tools", "model", "rubric")
     job = {name: getattr(arguments, name) for name in (*same, *own)}
+    job["dry_run"] = arguments.dry_run or None
     stored = await client.put_schedule(
         arguments.name,
         cron=arguments.cron,
@@ -77,10 +77,10 @@ def _show_job(arguments: Namespace, job: Job) -> None:
 
 
 async def _list(client: AsyncClient, arguments: Namespace) -> None:
-    page = await client.schedules(limit=PAGE_SIZE)
+    page = await client.schedules(limit=api_client.PAGE_SIZE)
     found = list(page.items)
     while page.cursor:
-        page = await client.schedules(cursor=page.cursor, limit=PAGE_SIZE)
+        page = await client.schedules(cursor=page.cursor, limit=api_client.PAGE_SIZE)
         found += page.items
     if arguments.json:
         api_client.print_json({"items": found})
@@ -112,9 +112,7 @@ def _show(arguments: Namespace, found: Schedule) -> None:
         ("task", wording.truncate(wording.plain_text(found.job["input"]))),
         ("next", "\n".join(_local(at, found) for at in found.next)),
     ]
-    for label, value in facts:
-        if value:
-            screen.paragraph((f"{label:<9}", "dim"), value)
+    screen.facts(*facts)
     if firings:
         screen.blank_line()
         rows = [[_local(f.at, found), _styled(f.outcome), f.job or "-", _note(f)] for f in firings]

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from longturn.core.model.inputs import RefreshAnswered
 from longturn.core.model.state import Job
 from longturn.core.model.work import RefreshWork
-from longturn.core.projections.fold import CHARS_PER_TOKEN
 from longturn.core.rules import caching
 from longturn.core.rules.turns import over_budget
 from longturn.engine.apply import Engine, NoSuchJob
@@ -17,6 +16,7 @@ from longturn.service.errors import Unavailable
 from longturn.service.tasks import Tasks, retry_while_unavailable
 from longturn_agent_runner.model import request
 from longturn_agent_runner.model.stream import Reply
+from longturn_agent_runner.turns.conversations import context_bytes
 from longturn_agent_runner.turns.worker import TurnWorker
 
 log = logging.getLogger(__name__)
@@ -43,9 +43,10 @@ class CacheRefresher:
             await self._postpone(item, due - now)
         elif due is None or await self._is_over_budget(job, prices.read):
             await self._queue.finish([item])
-        elif self._sending < AT_ONCE and turns.admission.may_skip_queue(job.model, 1):
+        elif self._sending < AT_ONCE and turns.admission.may_skip_queue(
+            job.model, self._sending + 1
+        ):
             # Turns come first, so it is sent only while the rate limits have room to spare.
-            await self._postpone(item, request.REFRESH_SECONDS)
             self._sending += 1
             self._tasks.spawn(self._refresh(item, job))
 
@@ -60,8 +61,13 @@ class CacheRefresher:
 
     async def _refresh(self, item: RefreshWork, job: Job) -> None:
         try:
-            with contextlib.suppress(NoSuchJob, Unavailable), self._turns.contexts.share() as share:
-                await share.resize(job.context.tokens * CHARS_PER_TOKEN + job.context.media_bytes)
+            # If it waited for memory, the runner would start no turn meanwhile.
+            with (
+                contextlib.suppress(NoSuchJob, Unavailable),
+                self._turns.contexts.share(0) as share,
+            ):
+                await share.resize(context_bytes(job))
+                await self._postpone(item, request.REFRESH_SECONDS)
                 await self._send(item, job)
         finally:
             self._sending -= 1

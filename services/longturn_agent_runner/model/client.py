@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,6 +51,7 @@ class ModelClient:
         if len(request.body) > provider.max_request_bytes:
             return _too_large(provider)
         headers: Headers = {}
+        reply.asked_at = time.monotonic()
         silence = asyncio.timeout(self._stall_seconds)
         try:
             async with asyncio.timeout(request.time_limit), silence:

@@ -69,7 +69,7 @@ class Reply:
 
     def __init__(self) -> None:
         self.seconds_to_first_block: float | None = None
-        self._asked_at = time.monotonic()
+        self.asked_at = time.monotonic()
         self.complete = False
         self.read_slowly = False  # nobody watches, so deltas may be read several at a time
         self.model = ""
@@ -82,16 +82,16 @@ class Reply:
         self._open: dict[int, OpenBlock] = {}
         self._events = EventDecoder()
         self._size = 0
-        self._kept = 0
+        self.kept = 0  # how many of `blocks` are from the cut reply that this one continues
 
     def go_on_from(self, cut: Resumption) -> None:
         """Begin with the complete blocks of the reply that this one continues."""
         self.blocks = [OpenBlock(*numbered) for numbered in enumerate(cut.content)]
-        self._kept, self.container = len(cut.content), cut.container
+        self.kept, self.container = len(cut.content), cut.container
 
     @property
     def has_output(self) -> bool:
-        return len(self.blocks) > self._kept
+        return len(self.blocks) > self.kept
 
     @property
     def resumption_token(self) -> str | None:
@@ -152,9 +152,9 @@ class Reply:
                 block.start |= {k: v for k, v in delta.items() if k != "type" and v is not None}
         elif kind == "content_block_start":
             self._open[event["index"]] = block = OpenBlock(event["index"], event["content_block"])
-            block.index += self._kept
+            block.index += self.kept
             if not self.has_output:
-                self.seconds_to_first_block = time.monotonic() - self._asked_at
+                self.seconds_to_first_block = time.monotonic() - self.asked_at
             self.blocks.append(block)
         elif kind == "content_block_stop":
             if closed := self._open.pop(event["index"], None):
@@ -174,8 +174,8 @@ class Reply:
             self.usage |= {k: v for k, v in _usage(event.get("usage")).items() if v}
         elif kind == "message" and "content" in event:
             self._take_message_event("message_start", {"message": event})
-            whole = enumerate(event["content"], self._kept)
-            self.blocks[self._kept :] = [OpenBlock(*numbered) for numbered in whole]
+            whole = enumerate(event["content"], self.kept)
+            self.blocks[self.kept :] = [OpenBlock(*numbered) for numbered in whole]
             self.complete = True
         elif kind == "message_stop" or (kind == "done" and self.stop_reason and not self._open):
             self.complete = True

@@ -15,7 +15,7 @@ def context_tokens(reply: Reply, content: list[Block], request_bytes: int) -> in
     rounds = [i for i in reply.usage.get("iterations") or () if i.get("type") == "message"]
     if rounds:
         return tokens(rounds[-1]).total
-    results = [block for block in content if block["type"].endswith("_tool_result")]
+    results = [block for block in content[reply.kept :] if block["type"].endswith("_tool_result")]
     if not results:
         return None
     used, first = tokens(reply.usage), tokens(reply.opening_usage)

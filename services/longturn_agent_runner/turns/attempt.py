@@ -50,7 +50,7 @@ class Attempt:
         self.job = job
         self.lease = Lease(job.id, "turn", job.attempts, job.turn.runner)
         self.reply = Reply()
-        self.stored = asyncio.Event()  # its `turn.started`
+        self.stored = asyncio.Event()  # set once its `turn.started` is committed
         self.charged: Amounts = {}  # to the rate limits
         self.streaming = True
         self.frozen_until = 0.0

@@ -3,10 +3,16 @@
 from longturn.core.model.events import JobSubmitted
 from longturn.core.model.state import Job
 from longturn.core.projections.conversation import Conversation
+from longturn.core.projections.fold import CHARS_PER_TOKEN
 from longturn.engine.apply import Change, Engine, NoSuchJob
 from longturn.service.cache import Cache
 
 OVERHEAD_BYTES = 4_000
+
+
+def context_bytes(job: Job) -> int:
+    """About how large the job's next request is."""
+    return job.context.tokens * CHARS_PER_TOKEN + job.context.media_bytes
 
 
 class Conversations:

@@ -17,7 +17,6 @@ from longturn.core.model.inputs import Input, ReplyReceived, StartTurn, TurnFaul
 from longturn.core.model.state import Job
 from longturn.core.model.work import TurnWork
 from longturn.core.projections.conversation import Conversation
-from longturn.core.projections.fold import CHARS_PER_TOKEN
 from longturn.core.rules import owners
 from longturn.engine.apply import Change, Engine, Happened, NoSuchJob
 from longturn.engine.job_tree import owner_of, tree_of
@@ -34,7 +33,7 @@ from longturn_agent_runner.ratelimit.admission import Admission
 from longturn_agent_runner.settings import RunnerSettings
 from longturn_agent_runner.turns import grading
 from longturn_agent_runner.turns.attempt import Attempt, ModelApi
-from longturn_agent_runner.turns.conversations import Conversations
+from longturn_agent_runner.turns.conversations import Conversations, context_bytes
 from longturn_agent_runner.turns.live import LivePublisher
 
 log = logging.getLogger(__name__)
@@ -240,7 +239,7 @@ class TurnWorker:
             return
         if current:
             self._abandon(current)
-        self._admit(self._launch(job))
+        self._on_start_stored(self._launch(job))
 
     def _begin_early(self, change: Change) -> Callable[[bool], None] | None:
         """Send all but the end of a turn's request while the turn's start is being committed."""
@@ -256,7 +255,7 @@ class TurnWorker:
         def conclude(is_stored: bool) -> None:
             if is_stored:
                 self.conversations.keep(job, conversation)
-                self._admit(attempt)
+                self._on_start_stored(attempt)
             else:
                 self._streams[attempt].cancel()
 
@@ -269,8 +268,8 @@ class TurnWorker:
         task.add_done_callback(lambda _: self._on_done(attempt))
         return attempt
 
-    def _admit(self, attempt: Attempt) -> None:
-        """Its start is stored, so it takes its slot, and its request may be completed."""
+    def _on_start_stored(self, attempt: Attempt) -> None:
+        """The attempt takes its slot, and its request may be completed."""
         self._running[attempt.job.id] = attempt
         attempt.charged = self.admission.limiter(attempt.job.model).charge(attempt.job)
         attempt.stored.set()
@@ -296,9 +295,8 @@ class TurnWorker:
     async def _run_in_budget(self, attempt: Attempt, conversation: Conversation | None) -> None:
         if conversation:
             await asyncio.sleep(0)  # The commit goes first.
-        context = attempt.job.context
         with self.contexts.share() as share:
-            await share.resize(context.tokens * CHARS_PER_TOKEN + context.media_bytes)
+            await share.resize(context_bytes(attempt.job))
             await self._run(attempt, conversation)
 
     async def _run(self, attempt: Attempt, conversation: Conversation | None) -> None:

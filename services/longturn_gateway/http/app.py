@@ -67,7 +67,7 @@ async def _as_problem(request: web.Request, handler: Handler) -> web.StreamRespo
     except Refused as refused:
         return refused.response()
     except NotAccepted as why:
-        return Refused.not_accepted(why).response()
+        return Refused.by_rule(why.refusal).response()
     except NoSuchJob as missing:
         return Refused(404, "job_not_found", f"There is no job {missing}.").response()
     except Faulty as outage:

@@ -6,7 +6,6 @@ from aiohttp import web
 
 from longturn.core.model.values import encode, repair_text
 from longturn.core.rules.draft import Refusal
-from longturn.engine.submissions import NotAccepted
 from longturn.views import Problem
 
 _STATUS = {"missing": 404, "conflict": 409, "invalid": 422}
@@ -24,10 +23,6 @@ class Refused(Exception):
     @classmethod
     def by_rule(cls, refusal: Refusal) -> "Refused":
         return cls(_STATUS[refusal.kind], refusal.code, refusal.message, refusal.field)
-
-    @classmethod
-    def not_accepted(cls, why: NotAccepted) -> "Refused":
-        return cls(_STATUS[why.refusal.kind], why.refusal.code, str(why), why.field)
 
     @classmethod
     def invalid(cls, field: str, problem: str) -> "Refused":

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from longturn.core import limits
 from longturn.core.model.log import Entry
 from longturn.core.model.state import Job
-from longturn.core.model.values import encode
+from longturn.core.model.values import encode, repair_text
 from longturn.engine.apply import NoSuchJob
 from longturn.service.budget import Share
 from longturn_gateway.context import Gateway
@@ -24,7 +24,7 @@ from longturn_gateway.http.owner_tokens import Grant
 from longturn_gateway.http.problems import Refused
 from longturn_gateway.settings import Scope
 
-PATIENCE_SECONDS = 15.0  # for room in the gateway's budget
+BUDGET_WAIT_SECONDS = 15.0  # for room in the gateway's budget
 
 UNKNOWN_PARAMETERS = "Longturn-Unknown-Parameters"  # a response's header
 UNKNOWN_NAMES, UNKNOWN_NAME_BYTES = 10, 64  # proxies refuse a response with large headers
@@ -52,6 +52,10 @@ class RequestContext:
     async def job(self) -> Job:
         """The job in the path."""
         return await self.gateway.engine.load(self.job_id, self.nonce)
+
+    def key(self, header: str = "Idempotency-Key") -> str:
+        """What makes this request safe to repeat. Empty if it has nothing."""
+        return repair_text(self.request.headers.get(header, "").strip('"'))
 
     def shown(self, entry: Entry) -> Entry:
         return owner_tokens.shown(entry) if self.grant else entry
@@ -100,7 +104,7 @@ class Route:
         caller = await access.admit(request, self.scope) if self.scope else Caller("", set())
         if request.query_string and (unknown := self._unknown_parameters(request)):
             request[EXTRA_HEADERS] = {UNKNOWN_PARAMETERS: unknown}
-        with gateway.engine.budget.share(PATIENCE_SECONDS) as share:
+        with gateway.engine.budget.share(BUDGET_WAIT_SECONDS) as share:
             ctx = RequestContext(gateway, request, caller, share)
             if caller.grant:
                 with access.counting(caller.grant.owner):

@@ -11,7 +11,7 @@ from longturn.core import limits
 from longturn.core.model import content, inputs
 from longturn.core.model.events import Redefinition
 from longturn.core.model.state import Job
-from longturn.core.model.values import Content, digest, repair_text
+from longturn.core.model.values import Content, digest
 from longturn.engine import deletion, erasure, job_secrets, job_tree, media
 from longturn.service import ids
 from longturn_gateway.http import bodies, owner_tokens
@@ -64,7 +64,7 @@ async def _submit_for_owner(
     return job, new
 
 
-async def _apply(ctx: RequestContext, happened: inputs.Input) -> views.Job:
+async def apply(ctx: RequestContext, happened: inputs.Input) -> views.Job:
     decision = await ctx.gateway.engine.apply(ctx.job_id, happened, ctx.nonce)
     if decision.refusal:
         raise Refused.by_rule(decision.refusal)
@@ -76,12 +76,12 @@ async def _partial_turn(ctx: RequestContext) -> inputs.PartialTurn | None:
 
 
 def _response(ctx: RequestContext, body: bodies.Response) -> dict[str, Any]:
-    key = ctx.request.headers.get("Idempotency-Key", "").strip('"')
+    key = ctx.key()
     return {
         **dict(body),
         "call_id": ctx.call_id,
         "by": ctx.by,
-        "idempotency_key": digest(repair_text(key)) if key else None,
+        "idempotency_key": digest(key) if key else None,
     }
 
 
@@ -112,7 +112,7 @@ async def send_message(ctx: RequestContext, body: bodies.Message) -> views.Job:
         redefine=await _redefinition(ctx) if body.redefine else None,
         partial=await _partial_turn(ctx) if body.interrupt else None,
     )
-    return await _apply(ctx, message)
+    return await apply(ctx, message)
 
 
 async def as_message(ctx: RequestContext, said: Content) -> inputs.SendMessage:
@@ -129,13 +129,13 @@ async def _redefinition(ctx: RequestContext, model: str | None = None) -> Redefi
 @routes.on("POST /v1/jobs/{id}/calls/{call_id}/approve", "approve", bodies.Approval, views.Job)
 async def approve_call(ctx: RequestContext, body: bodies.Approval) -> views.Job:
     """Let a call run. The first decision wins, and a contrary one gets 409."""
-    return await _apply(ctx, inputs.Approve(**_response(ctx, body)))
+    return await apply(ctx, inputs.Approve(**_response(ctx, body)))
 
 
 @routes.on("POST /v1/jobs/{id}/calls/{call_id}/deny", "approve", bodies.Denial, views.Job)
 async def deny_call(ctx: RequestContext, body: bodies.Denial) -> views.Job:
     """Refuse a call."""
-    return await _apply(ctx, inputs.Deny(**_response(ctx, body)))
+    return await apply(ctx, inputs.Deny(**_response(ctx, body)))
 
 
 @routes.on(
@@ -147,19 +147,19 @@ async def deny_call(ctx: RequestContext, body: bodies.Denial) -> views.Job:
 )
 async def answer_question(ctx: RequestContext, body: bodies.Answer) -> views.Job:
     """Answer the agent's question."""
-    return await _apply(ctx, inputs.Answer(**_response(ctx, body)))
+    return await apply(ctx, inputs.Answer(**_response(ctx, body)))
 
 
 @routes.on("POST /v1/jobs/{id}/cancel", "submit", reply=views.Job, for_owners=())
 async def cancel_job(ctx: RequestContext) -> views.Job:
     """Stop a job, its tools and its subagents."""
-    return await _apply(ctx, inputs.Cancel(by=ctx.by, partial=await _partial_turn(ctx)))
+    return await apply(ctx, inputs.Cancel(by=ctx.by, partial=await _partial_turn(ctx)))
 
 
 @routes.on("POST /v1/jobs/{id}/wake", "submit", reply=views.Job)
 async def wake_job(ctx: RequestContext) -> views.Job:
     """End a job's sleep now, or start it before its `start_at`."""
-    return await _apply(ctx, inputs.Wake(by=ctx.by))
+    return await apply(ctx, inputs.Wake(by=ctx.by))
 
 
 @routes.on("POST /v1/jobs/{id}/retry", "submit", bodies.Retry, views.Job)
@@ -180,7 +180,7 @@ async def retry_job(ctx: RequestContext, body: bodies.Retry) -> views.Job:
         subagents_cost_usd=(await job_tree.tree_of(gateway.store, job)).spent_usd,
         redefine=await _redefinition(ctx, body.model) if body.redefine else None,
     )
-    return await _apply(ctx, retry)
+    return await apply(ctx, retry)
 
 
 @routes.on("DELETE /v1/jobs/{id}", "admin", status=204)

@@ -48,7 +48,7 @@ class MemoryText(bodies.Body):
 
     text: str
     version: int | None = Field(
-        default=None, ge=0, description="Refuse unless the file still has it. 0 is no file."
+        default=None, ge=0, description="The version that this replaces, or 0 for a new file."
     )
 
 
@@ -60,7 +60,7 @@ class _AgentPath(bodies.Query):
 async def get_memory(ctx: RequestContext, query: MemoryQuery) -> views.Memory:
     """The files that an agent keeps for an owner, and their latest changes."""
     memory = await _read(ctx, query)
-    changes = (await ctx.gateway.store.memories.changes(memory.scope))[:LISTED_CHANGES]
+    changes = await ctx.gateway.store.memories.changes(memory.scope, LISTED_CHANGES)
     return views.Memory(
         agent=memory.scope.agent,
         owner=query.owner,
@@ -94,8 +94,13 @@ async def put_memory_file(
             raise Refused(409, "memory_changed", detail)
         return rules.write(memory, change, text)
 
-    await _correct(ctx, query, "write", write)
-    return await get_memory_file(ctx, query)
+    memory, edit = await _correct(ctx, query, "write", write)
+    if edit is None:
+        return _file(memory.files[_path(ctx)], text)
+    # Not read again: the version of someone else's later edit would let the caller overwrite it.
+    made, size = edit.change, len(text.encode())
+    file = File(path=made.path, size=size, version=made.version, job=None, by=made.by, at=made.at)
+    return _file(file, text)
 
 
 @routes.on(f"DELETE {FILE}", "admin", MemoryQuery, status=204)
@@ -116,7 +121,7 @@ async def _correct(
     query: MemoryQuery,
     command: str,
     decide: Callable[[Memory, Change], Edit | None],
-) -> None:
+) -> tuple[Memory, Edit | None]:
     """Like a job's edit, it is decided again if another is stored first."""
     gateway, path = ctx.gateway, _path(ctx)
     while True:
@@ -129,11 +134,11 @@ async def _correct(
         except ValueError as problem:
             raise Refused(422, "invalid_request", str(problem)) from None
         if edit is None or await gateway.store.memories.correct(edit):
-            return
+            return memory, edit
 
 
 async def _read(ctx: RequestContext, query: MemoryQuery, path: str = "") -> Memory:
-    """A memory outlives its agent."""
+    """404 only if the agent is unknown and this memory was never written."""
     store, agent = ctx.gateway.store, bodies.validate(_AgentPath, ctx.request.match_info).name
     memory = await store.memories.read(Scope(agent, query.owner or ""), path)
     if not (memory.version or await store.definitions.current(agent)):

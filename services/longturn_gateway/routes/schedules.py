@@ -10,7 +10,7 @@ from longturn import views
 from longturn.core import cron, limits
 from longturn.core.model.log import timestamp
 from longturn.core.model.schedules import Firing, Overlap, Schedule
-from longturn.core.model.values import digest, encode, repair_text
+from longturn.core.model.values import digest, encode
 from longturn.core.rules import schedules as rules
 from longturn_gateway.http import bodies
 from longturn_gateway.http.problems import Refused
@@ -139,8 +139,8 @@ async def run_schedule(ctx: RequestContext) -> views.Job:
     """Start a schedule's job now. With an `Idempotency-Key`, a repeat starts nothing."""
     gateway = ctx.gateway
     gateway.bus.require_connection()
-    given = ctx.request.headers.get("Idempotency-Key", "").strip('"')
-    key = digest(repair_text(given))[:16] if given else gateway.engine.system.token(16)
+    given = ctx.key()
+    key = digest(given)[:16] if given else gateway.engine.system.token(16)
     return await gateway.show_one(await gateway.submitter.schedules.run(_name(ctx), ctx.by, key))
 
 

@@ -17,6 +17,7 @@ from longturn.service import attachments
 from longturn_gateway.http import bodies, transfer
 from longturn_gateway.http.problems import Refused
 from longturn_gateway.http.routing import RequestContext, Routes
+from longturn_gateway.routes import commands
 from longturn_gateway.upgrade import require_finished_upgrade
 
 routes = Routes()
@@ -78,11 +79,7 @@ async def send_signal(ctx: RequestContext, body: KeyedSignal) -> views.SignalRec
 @routes.on("POST /v1/jobs/{id}/calls/{call_id}/signal", "signal", Signal, views.Job)
 async def signal_call(ctx: RequestContext, body: Signal) -> views.Job:
     """Give one waiting call its result by hand."""
-    engine = ctx.gateway.engine
-    decision = await engine.apply(ctx.job_id, body.as_input("person", ctx.call_id, ctx.by))
-    if decision.refusal:
-        raise Refused.by_rule(decision.refusal)
-    return await ctx.gateway.show_one(decision.job)
+    return await commands.apply(ctx, body.as_input("person", ctx.call_id, ctx.by))
 
 
 @routes.on(f"POST {callbacks.PATH}{{token}}", None, status=202)

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from longturn import views
 from longturn.core import limits
-from longturn.core.model.values import digest, repair_text
+from longturn.core.model.values import digest
 from longturn.service import attachments, ids
 from longturn_gateway.http import bodies, transfer
 from longturn_gateway.http.problems import Refused
@@ -30,9 +30,9 @@ async def trigger_agent(ctx: RequestContext) -> web.Response:
     gateway.bus.require_connection()
     body = bodies.Submission(agent=agent, input=_as_data(await _text(ctx)))
     headers = ctx.request.headers
-    key = (headers.get("Idempotency-Key") or headers.get("webhook-id") or "").strip('"')
+    key = ctx.key() or ctx.key("webhook-id")
     # Two senders, or one that calls two agents, may use the same key.
-    job_id = f"job_{digest([agent, ctx.by, repair_text(key)])}" if key else ids.job_id()
+    job_id = f"job_{digest([agent, ctx.by, key])}" if key else ids.job_id()
     try:
         job, new = await gateway.submitter.submit(job_id, body, ctx.by, headers.get("traceparent"))
     except Refused as refused:
@@ -46,10 +46,14 @@ async def trigger_agent(ctx: RequestContext) -> web.Response:
 
 
 async def _text(ctx: RequestContext) -> str:
-    data = await transfer.receive(ctx.request, ctx.share)
-    if len(data) > limits.TRIGGER_BYTES:
+    try:
+        data = await transfer.receive(ctx.request, ctx.share, limits.TRIGGER_BYTES)
+    except Refused as refused:
+        if refused.code != "too_large":
+            raise
         detail = f"A trigger's body may be at most {limits.TRIGGER_BYTES // limits.KIB} KiB."
-        raise Refused(413, "too_large", f"{detail} Submit more as a file, with POST /v1/jobs.")
+        cure = "Submit more as a file, with POST /v1/jobs."
+        raise Refused(413, refused.code, f"{detail} {cure}") from None
     text = attachments.decode(data, ctx.request.headers.get("Content-Type", ""))
     if "\0" in text:
         detail = "A trigger's body must be JSON or text, in UTF-8 or the `charset` that it names."

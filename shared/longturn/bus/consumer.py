@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from nats.aio.msg import Msg
 
 from longturn.bus.connection import Bus
-from longturn.service.tasks import Tasks, Wakeup, until_beat
+from longturn.service.tasks import Tasks, Wakeup, until_next_tick
 
 PULL_SECONDS = 2.0
 LARGEST_PULL = 256
@@ -96,7 +96,7 @@ class PullConsumer:
         self._pulls += 1
         batch = min(free, LARGEST_PULL)
         self._expected, self._refused = batch, False
-        seconds = until_beat(PULL_SECONDS)
+        seconds = until_next_tick(PULL_SECONDS)
         request = b'{"batch":%d,"expires":%d}' % (batch, seconds * NANO)
         await self._bus.publish(self._next, request, f"{self._inbox}.{self._pulls}")
         # A server that has lost the consumer may never answer, so the pull also times out here.

@@ -8,7 +8,6 @@ import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self
-from urllib.parse import quote
 
 from longturn.client import stream
 from longturn.client.files import Files, attach
@@ -17,7 +16,7 @@ from longturn.client.lists import ListMethods
 from longturn.client.memory import MemoryMethods
 from longturn.client.owners import OwnerMethods, as_text
 from longturn.client.schedules import ScheduleMethods
-from longturn.client.transport import Transport, decode, job_path
+from longturn.client.transport import Transport, api_path, decode, job_path
 from longturn.core.model.definition import Effort
 from longturn.core.model.values import Content
 from longturn.service import ids
@@ -128,7 +127,7 @@ class AsyncClient(ListMethods, HistoryMethods, ScheduleMethods, OwnerMethods, Me
 
     async def delete_agent(self, name: str) -> None:
         """Remove an agent that no executor serves. Its jobs go on, but no new one can start."""
-        path = f"/v1/agents/{quote(name, safe='')}"
+        path = api_path("agents", name)
         await self._transport.send("DELETE", path, if_repeated="agent_not_found")
 
     async def event(self, job_id: str, seq: int) -> Event:
@@ -289,14 +288,14 @@ class AsyncClient(ListMethods, HistoryMethods, ScheduleMethods, OwnerMethods, Me
 
     async def release(self, identity_id: str, *, note: str | None = None) -> Identity:
         """Free an identity, so that its write may start once more."""
-        path = f"/v1/identities/{quote(identity_id, safe='')}/release"
+        path = api_path("identities", identity_id, "release")
         return await self._transport.post(Identity, path, note=note)
 
     async def signal(
         self, key: str, result: Any = "", *, error: str | None = None, owner: str | None = None
     ) -> SignalReceipt:
         """Give text or JSON to `owner`'s calls that wait on `key`, or say that they failed."""
-        path = f"/v1/signals/{quote(key, safe='')}"
+        path = api_path("signals", key)
         return await self._transport.post(
             SignalReceipt, path, **_outcome(result, error), owner=owner
         )

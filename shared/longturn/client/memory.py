@@ -24,7 +24,10 @@ class MemoryMethods:
         owner: str | None = None,
         version: int | None = None,
     ) -> MemoryFile:
-        """Create or replace a file. With `version`, only if the file still has that; 0 is none."""
+        """Create or replace a file.
+
+        With `version`, only if the file is still at that version. With 0, only if there is none.
+        """
         body = {"text": text, "version": version}
         return decode(
             MemoryFile,

@@ -100,6 +100,9 @@ class Agent:
             self._options["tools"] = given
             self.tools = tuple(each for each in given if isinstance(each, Tool))
             self.subagents: tuple[Agent, ...] = checks.sequence("subagents", subagents)
+            one = isinstance(skills, str | os.PathLike)
+            folders = (skills,) if one else checks.sequence("skills", skills)
+            self._options |= {"subagents": self.subagents, "skills": folders}
             self.lifespan = lifespans.checked(lifespan)
             self._skill_reader = SkillReader()
             self._spec = AgentSpec(
@@ -125,7 +128,7 @@ class Agent:
                 betas=checks.betas(betas),
                 validate_output=validate_output is not None,
                 rubric=_rubric(rubric),
-                skills=self._skill_reader.read(skills),
+                skills=self._skill_reader.read(folders),
                 memory=checks.flag("memory", memory),
                 cache=checks.choice("cache", cache, CacheHint),
             )

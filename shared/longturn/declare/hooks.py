@@ -1,6 +1,5 @@
 """An app's code that longturn calls for its own ends. An executor runs each like a `read` tool."""
 
-import contextlib
 import inspect
 from collections.abc import Awaitable, Callable
 from inspect import Parameter
@@ -33,7 +32,6 @@ class Reconciler(Hook):
     def __init__(self, write: Tool, function: Callable[..., Any]) -> None:
         spec = write.spec("")
         super().__init__(write.name + RECONCILE, spec.input_schema, spec.secrets)
-        self._secrets = spec.secrets
         self.is_async = inspect.iscoroutinefunction(function)
         self.wraps_async = signatures.is_async(function) and not self.is_async
         self._write = write
@@ -44,7 +42,7 @@ class Reconciler(Hook):
         return self._write.validate(raw)
 
     def invoke(self, validated: dict[str, Any], ctx: ToolContext) -> Any:
-        if missing := [name for name in self._secrets if name not in ctx.secrets]:
+        if missing := [name for name in self._spec.secrets if name not in ctx.secrets]:
             # Asked without its credential, the other system might seem to say "not found".
             raise LookupError(f"the job has no usable secret {missing[0]}.")
         parameters = self._write.reconcile_parameters
@@ -101,8 +99,11 @@ class OutputCheck(Hook):
     def __init__(self, output: Any, function: Callable[..., Any]) -> None:
         super().__init__(CHECK_OUTPUT, {})
         self._adapter = None if output is None else TypeAdapter(output)
-        self._function = function
-        self._arguments = _arguments_taken(function)
+        try:
+            self._function = signatures.taking_context(function)
+        except TypeError:
+            cure = "`validate_output` must be a function of the answer, or of it and `ctx`."
+            raise DefinitionError(cure) from None
         self.is_async = inspect.iscoroutinefunction(function)
         self.wraps_async = signatures.is_async(function) and not self.is_async
 
@@ -113,19 +114,11 @@ class OutputCheck(Hook):
         answer = validated["output"]
         if self._adapter:
             answer = self._adapter.validate_json(encode(answer))
-        verdict = self._function(*(answer, ctx)[: self._arguments])
+        verdict = self._function(answer, ctx)
         return self._when_given(verdict) if inspect.isawaitable(verdict) else _accepted(verdict)
 
     async def _when_given(self, verdict: Awaitable[Any]) -> str:
         return _accepted(await verdict)
-
-
-def _arguments_taken(function: Callable[..., Any]) -> int:
-    for count in (2, 1) if callable(function) else ():
-        with contextlib.suppress(TypeError):
-            inspect.signature(function).bind(*[None] * count)
-            return count
-    raise DefinitionError("`validate_output` must be a function of the answer, or of it and `ctx`.")
 
 
 def _accepted(verdict: Any) -> str:

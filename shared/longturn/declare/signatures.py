@@ -97,8 +97,8 @@ def reconcile_parameters(
     return found
 
 
-def taking_context(predicate: Callable[..., Any]) -> Callable[[dict[str, Any], ToolContext], Any]:
-    """An `approval` predicate as a function of the arguments and the context. Raises TypeError.
+def taking_context(predicate: Callable[..., Any]) -> Callable[[Any, ToolContext], Any]:
+    """An `approval` or a `validate_output`, as a function that takes `ctx` too. Raises TypeError.
 
     Its second parameter gets the context if it is required, or is annotated so. A default alone
     does not ask for it: `lambda args, limit=limit: ...` is a common idiom.

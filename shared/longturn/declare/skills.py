@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +35,9 @@ class SkillReader:
         self.warnings: list[str] = []
         self._bytes = 0
 
-    def read(self, given: Any) -> tuple[Skill, ...]:
-        one = isinstance(given, str | os.PathLike)
+    def read(self, given: Iterable[Any]) -> tuple[Skill, ...]:
         found: dict[str, tuple[Path, Skill]] = {}
-        for path in [given] if one else checks.sequence("skills", given):
+        for path in given:
             for folder, skill in self._skills_at(path):
                 if (first := found.setdefault(skill.name, (folder, skill))[0]) != folder:
                     both = f"{first} and {folder} are both skills named {skill.name}"
@@ -158,4 +157,4 @@ def _runnable(name: str, data: bytes) -> bytes:
     """A shell cannot run a script as Windows saves it."""
     plain = data.removeprefix(b"\xef\xbb\xbf")
     is_script = plain.startswith(b"#!") or name.endswith(".sh")
-    return plain.replace(b"\r\n", b"\n") if is_script else data
+    return plain.replace(b"\r\n", b"\n") if is_script and b"\0" not in plain else data

@@ -252,9 +252,8 @@ class Engine:
             return False
         self._remember(stored)
         if await self.outbox.send_calls(decision, definition) or conclude:
-            await asyncio.sleep(
-                0
-            )  # The job waits for those, so they leave before the rest is done.
+            # Let the calls, or the request's last byte, leave before the events are published.
+            await asyncio.sleep(0)
         for listener in self.listeners:
             listener(change)
         numbered = enumerate(lines, job.seq - len(lines) + 1)

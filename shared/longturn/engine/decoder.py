@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 import msgspec
 
 from longturn.core import limits
-from longturn.engine.decoding import Part, Unfit, Verdict
+from longturn.engine.decoding import Decoded, Part, Unfit
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Decoder:
             child.send_bytes(data)
             if not child.poll(limits.DECODER_SECONDS):
                 raise TimeoutError
-            verdict: Verdict = msgspec.msgpack.decode(child.recv_bytes(), type=Verdict)
+            verdict: Decoded = msgspec.msgpack.decode(child.recv_bytes(), type=Decoded)
         except (OSError, EOFError) as error:
             log.warning("image_decoder_failed", extra={"cause": type(error).__name__})
             self.stop()

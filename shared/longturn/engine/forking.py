@@ -54,7 +54,7 @@ class Forking:
         entries, events = await self._history(original)
         kept = forks.cut(original, events, asked.turn)
         if isinstance(kept, Refusal):
-            raise NotAccepted(kept, kept.field)
+            raise NotAccepted(kept)
         draft = await self._inherit(asked, original, entries[:kept], events[:kept])
         forked = await self._forked(asked, original, draft.job)
         # A call that was open at the cut, in the background, has its result after it.
@@ -74,7 +74,7 @@ class Forking:
             unsettled=await self._unsettled(original, writes),
         )
         if refusal := forks.objection(draft.job, events[:kept], forked, bool(asked.message)):
-            raise NotAccepted(refusal, refusal.field)
+            raise NotAccepted(refusal)
         open_ids = {(original.id, call_id) for call_id in draft.job.calls}
         afresh = [call for job, call in later if (job.id, call.id) not in open_ids]
 

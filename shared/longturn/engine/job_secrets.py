@@ -31,7 +31,7 @@ def seal(engine: Engine, given: Mapping[str, str] | None) -> Sealed:
         return {}
     if engine.keyring is None:
         detail = f"secrets: there is no key to encrypt them with. {keyring.CURE}"
-        raise NotAccepted(Refusal("invalid", "no_secret_key", detail), "secrets")
+        raise NotAccepted(Refusal("invalid", "no_secret_key", detail, "secrets"))
     return {name: engine.keyring.secrets.seal(value) for name, value in given.items()}
 
 

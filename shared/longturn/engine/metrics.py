@@ -16,7 +16,7 @@ TOKEN_KINDS = ("input", "output", "cache_write", "cache_read")
 
 
 class EventMetrics:
-    """The metrics that come from events. Add it to `Engine.listeners`."""
+    """The metrics that come from events. Attach it with `listen_to`."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, help_text: str, *labels: str) -> Counter:

@@ -33,6 +33,7 @@ class Schedules:
     def __init__(self, engine: Engine, submissions: Submissions, tracing: Tracing) -> None:
         self._engine = engine
         self._table = engine.store.schedules
+        self._clock = engine.store.clock  # it makes schedules due, and `engine.now()` may lag it
         self._submissions = submissions
         self._tracing = tracing
 
@@ -51,7 +52,7 @@ class Schedules:
     async def _edit(self, name: str, edit: Callable[[Schedule | None], Schedule]) -> Schedule:
         while True:
             # In this order, `now` is later than every instant that `old` has fired.
-            old, now = await self._table.get(name), await self._table.now()
+            old, now = await self._table.get(name), await self._clock.read()
             change = self._change(old, rules.changed(old, edit(old), now))
             if await self._table.save(change):
                 return change.schedule
@@ -67,7 +68,7 @@ class Schedules:
             if overlap:
                 detail = f"{overlap.message} Let it end, cancel it, or set `overlap` to `allow`."
                 raise NotAccepted(Refusal("conflict", overlap.code, detail))
-            now = await self._table.now()
+            now = await self._clock.read()
             if job := await self._start(schedule, Firing(at=now, fired_at=now, by=by), job_id):
                 return job
 

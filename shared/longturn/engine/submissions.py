@@ -37,17 +37,16 @@ class JobRequest(Struct, frozen=True, kw_only=True):
 
 
 class NotAccepted(Exception):
-    """No job can start from a request. `field` names the part at fault, if one is."""
+    """No job can start from a request."""
 
-    def __init__(self, refusal: Refusal, field: str | None = None) -> None:
+    def __init__(self, refusal: Refusal) -> None:
         super().__init__(refusal.message)
         self.refusal = refusal
-        self.field = field
 
 
 def being_erased() -> NotAccepted:
     detail = "owner: this owner is being erased. Try again when that has finished."
-    return NotAccepted(Refusal("conflict", "owner_erasing", detail), "owner")
+    return NotAccepted(Refusal("conflict", "owner_erasing", detail, "owner"))
 
 
 class Submissions:
@@ -111,7 +110,7 @@ class Submissions:
         for name in (model, *definition.agent.fallback_models):
             if budgeted and self._prices.of(name) is None:
                 detail = f"budget_usd: {name} has no price. Add one to the file LONGTURN_PRICES."
-                raise NotAccepted(Refusal("invalid", "no_price", detail), "budget_usd")
+                raise NotAccepted(Refusal("invalid", "no_price", detail, "budget_usd"))
         for key in definition.subagents.values():
             child = await self._definitions.get(key)
             await self.require_prices(
@@ -130,7 +129,7 @@ class Submissions:
                 else f"It has: {', '.join(declared[:20]) or 'none'}."
             )
             detail = f"tools: {tree[0].agent.name} has no tool named {unknown[0]}. {advice}"
-            raise NotAccepted(Refusal("invalid", "tool_not_found", detail), "tools")
+            raise NotAccepted(Refusal("invalid", "tool_not_found", detail, "tools"))
 
     async def unknown_agent(self, agent: str) -> NotAccepted:
         known = list(await self._definitions.agents())
@@ -140,4 +139,4 @@ class Submissions:
             advice = "Start an executor that declares it: `longturn executor APP`."
             advice += f" There are: {', '.join(known[:20])}." if known else ""
         detail = f"agent: no agent is named {agent}. {advice}"
-        return NotAccepted(Refusal("missing", "agent_not_found", detail), "agent")
+        return NotAccepted(Refusal("missing", "agent_not_found", detail, "agent"))

@@ -35,7 +35,7 @@ class TopologyReconciler:
         self._problem: Unavailable | None = Unavailable("NATS", "its streams are not checked yet")
         self._settings_applied = False
         self._calls_sent_to: str | None = None  # the creation time of the stream that has them all
-        self._counted: tuple[int, int] | None = None  # before the last thorough check
+        self._counted: tuple[int, int] | None = None  # at the last thorough check
         self._counted_at = 0.0
         self._wakeup = Wakeup()
         bus.on_connect.append(self._on_connect)
@@ -71,9 +71,12 @@ class TopologyReconciler:
 
     async def _check(self) -> None:
         now, counted = asyncio.get_running_loop().time(), await self.topology.count()
-        if self._problem or counted != self._counted or now > self._counted_at + THOROUGH_SECONDS:
-            self._counted, self._counted_at = counted, now
+        is_same = (counted, self.topology.tools_created) == (self._counted, self._calls_sent_to)
+        if self._problem or not is_same or now > self._counted_at + THOROUGH_SECONDS:
             await self._reconcile()
+            # A count that has changed meanwhile may be that of a broken topology.
+            self._counted = counted if counted == await self.topology.count() else None
+            self._counted_at = now
 
     async def _reconcile(self) -> None:
         store, topology = self._store, self.topology

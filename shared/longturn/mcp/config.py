@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from longturn.declare.errors import DefinitionError, declaring
-from longturn.mcp.editors import Workspace
+from longturn.mcp.editors import Project
 from longturn.mcp.jsonfile import read_json
 from longturn.mcp.server import MCPServer
 
@@ -37,7 +37,7 @@ class _Servers(Mapping[str, MCPServer]):
         self,
         path: Path,
         entries: dict[str, Any],
-        workspace: Workspace,
+        workspace: Project,
         auth: Mapping[str, "httpx2.Auth"],
     ) -> None:
         self._path = path
@@ -82,7 +82,7 @@ def servers(
     if unknown := [name for name in auth or () if name not in entries]:
         raise DefinitionError(f"`auth` names {unknown[0]!r}, which is not a server in {file}.")
     enabled = {name: entry for name, entry in entries.items() if not _is_disabled(entry)}
-    return _Servers(file, enabled, Workspace(file, inputs), auth or {})
+    return _Servers(file, enabled, Project(file, inputs), auth or {})
 
 
 def _read(file: Path) -> tuple[dict[str, Any], object]:
@@ -104,7 +104,7 @@ def _is_disabled(entry: object) -> bool:
     return isinstance(entry, dict) and entry.get("disabled") is True
 
 
-def _keywords(name: str, entry: object, workspace: Workspace) -> dict[str, Any]:
+def _keywords(name: str, entry: object, workspace: Project) -> dict[str, Any]:
     """The keywords of `MCPServer` that an entry stands for."""
     if not isinstance(entry, dict):
         raise DefinitionError(f"MCP server {name} must be an object with a `command` or a `url`.")
@@ -122,7 +122,7 @@ def _keywords(name: str, entry: object, workspace: Workspace) -> dict[str, Any]:
         return _for_stdio(keywords, workspace) if "command" in keywords else keywords
 
 
-def _for_stdio(keywords: dict[str, Any], workspace: Workspace) -> dict[str, Any]:
+def _for_stdio(keywords: dict[str, Any], workspace: Project) -> dict[str, Any]:
     if "envFile" in keywords:
         keywords["env_file"] = keywords.pop("envFile")
     if workspace.is_project:
@@ -141,7 +141,7 @@ def _for_stdio(keywords: dict[str, Any], workspace: Workspace) -> dict[str, Any]
     return keywords
 
 
-def _filled(value: object, workspace: Workspace) -> object:
+def _filled(value: object, workspace: Project) -> object:
     """Also converts numbers and booleans in lists and objects, since people leave quotes off."""
 
     def text(item: object) -> object:

@@ -11,7 +11,7 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?P<name>[^${}]+)\}")
 _ONLY_IN_AN_EDITOR = ("command:", "config:", "workspaceFolder:")
 
 
-class Workspace:
+class Project:
     """The project that a file of servers belongs to."""
 
     def __init__(self, file: Path, inputs: object) -> None:

@@ -64,7 +64,7 @@ class WorkspaceDirectories:
     def put_skills(self, path: Path, version: str, files: Callable[[], dict[str, bytes]]) -> None:
         """Give a job's directory this version of its skills. The caller must have its lock."""
         skills, marker = path / "skills", path / "skills.version"
-        if marker.exists() and marker.read_text() == version:
+        if (marker.read_text() if marker.exists() else "") == version:
             return
         _remove_skills(path)
         for name, data in files().items():

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from longturn.core.model.values import digest
 from longturn.sandbox.policy import ENVIRONMENT
+from longturn.service.redaction import without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +22,7 @@ INSTALL_SECONDS = 900
 
 
 class NotInstalled(Exception):
-    """Its message has the cause and the cure."""
+    """The packages could not be installed. The message says why, and what to do."""
 
 
 def provide(requirements: Sequence[str], directory: Path) -> Path | None:
@@ -37,7 +38,10 @@ def provide(requirements: Sequence[str], directory: Path) -> Path | None:
     with contextlib.suppress(NotInstalled):
         if not json.loads(_pip(python, looking, requirements))["install"]:
             return None
-    log.info("installing_sandbox_packages", extra={"packages": list(requirements)})
+    log.info(
+        "installing_sandbox_packages",
+        extra={"packages": list(map(without_credentials, requirements))},
+    )
     with tempfile.TemporaryDirectory(dir=directory) as scratch:
         _pip(python, ["--target", f"{scratch}/packages"], requirements)
         try:
@@ -49,7 +53,7 @@ def provide(requirements: Sequence[str], directory: Path) -> Path | None:
 
 
 def _pip(python: str, options: Sequence[str], requirements: Sequence[str]) -> str:
-    """What it printed. It takes only wheels, so that no package's code runs unconfined."""
+    """What it printed. From an index it takes only wheels, so none of their code runs here."""
     if importlib.util.find_spec("pip") is None:
         raise NotInstalled("`packages` needs pip. Install longturn with its `sandbox` extra.")
     install = ["--python", python, "install", "--quiet", "--no-input", "--only-binary=:all:"]

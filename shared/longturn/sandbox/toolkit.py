@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import functools
 import os
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,6 +31,7 @@ from longturn.sandbox.preflight import find_problem
 from longturn.sandbox.workspace import Workspace
 from longturn.service import attachments
 from longturn.service.errors import Misconfigured
+from longturn.service.redaction import without_credentials
 
 CLEANUP_SECONDS = 3600
 
@@ -113,7 +113,8 @@ class Sandbox:
             "Run a Python program in the same sandbox as sandbox_shell, and get what it prints."
         )
         if self._packages:
-            python += f" Besides the standard library it has: {', '.join(self._packages)}."
+            listed = ", ".join(map(without_credentials, self._packages))
+            python += f" Besides the standard library it has: {listed}."
         return [
             self._tool(self._shell, identity="command", description=shell),
             self._tool(self._python, identity="code", description=python),
@@ -213,14 +214,18 @@ class Sandbox:
             return ctx.cancelled or time.monotonic() > deadline
 
         try:
-            with self._directories.use(name, give_up) as directory:
-                for skills in (each for each in ctx.files if each.startswith(SKILLS_ROOT)):
-                    files = functools.partial(_skills_files, ctx, skills)
+            with contextlib.ExitStack() as held:
+                try:
+                    directory = held.enter_context(self._directories.use(name, give_up))
+                    skills = next((each for each in ctx.files if each.startswith(SKILLS_ROOT)), "")
+                    files = functools.partial(_skills_files, ctx, skills) if skills else dict
                     self._directories.put_skills(directory, skills, files)
+                except OSError as error:  # nothing has run yet, so no write is uncertain
+                    raise NotStarted(str(error)) from error
                 yield Workspace(self._policy, directory, lambda: ctx.cancelled)
         except Busy:
             raise ToolError("Another call is using the sandbox.", "Call it again.") from None
-        except (NotStarted, shutil.Error) as error:
+        except NotStarted as error:
             raise ToolError(f"The sandbox did not start: {error}", "Tell the user.") from None
 
     def _start_cleanup(self) -> None:

@@ -87,10 +87,10 @@ async def happens(event: asyncio.Event, within: float | None) -> bool:
     return event.is_set()
 
 
-def until_beat(period: float) -> float:
+def until_next_tick(period: float) -> float:
     """Seconds until the clock's next multiple of `period`, but at least a tenth of one.
 
-    Waking is most of an idle process's work, and timers that keep to this wake it together.
+    Timers that use this fire together, so an idle process wakes less often.
     """
     left = period - asyncio.get_running_loop().time() % period
     return left if left > period / 10 else left + period
@@ -151,7 +151,7 @@ async def _repeat(
             await duty()
         except Exception as error:  # noqa: BLE001 - a duty that stopped would stall jobs
             _report(error)
-        await wakeup.wait(seconds and until_beat(seconds))
+        await wakeup.wait(seconds and until_next_tick(seconds))
 
 
 def _report(error: BaseException) -> None:

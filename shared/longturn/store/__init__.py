@@ -1,6 +1,7 @@
 """Postgres, the source of truth: each job's state, its log and its work items.
 
-Each module here serves one table. Its queries are built from `schema` and compiled once.
+Most modules serve one table. Queries are built from `schema`, except those that a commit includes,
+which are SQL text.
 """
 
 from longturn.store.clock import Clock

@@ -3,8 +3,7 @@
 A commit includes it, guarded by the job's `seq`. For a job that is gone, it runs by itself.
 """
 
-import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from longturn.core.model.values import encode
 from longturn.core.model.writes import Changes, Identity, UncertainWrite
@@ -61,22 +60,6 @@ OTHERS = f"""uncertain AS (
         WHERE {TAKEN} AND rival.tool = i.tool AND (rival.key = i.key OR rival.alias = i.alias)
     ))
 )"""
-
-
-class Statement(NamedTuple):
-    """SQL whose `$name` parameters have been numbered, after the `$1` kind that it had."""
-
-    sql: str
-    names: tuple[str, ...]
-
-    @classmethod
-    def of(cls, sql: str) -> "Statement":
-        names = tuple(dict.fromkeys(re.findall(r"\$([a-z_]+)", sql)))
-        first = 1 + max(map(int, re.findall(r"\$(\d+)", sql)), default=0)
-        return cls(re.sub(r"\$([a-z_]+)", lambda m: f"${first + names.index(m[1])}", sql), names)
-
-    def arguments(self, values: dict[str, Any]) -> list[Any]:
-        return [values[name] for name in self.names]
 
 
 def values_of(job_id: str, nonce: str, changes: Changes) -> dict[str, Any]:

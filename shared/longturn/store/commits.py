@@ -16,6 +16,7 @@ from longturn.core.search import Listing
 from longturn.store import changes, listings, memories, schedules, work_rows
 from longturn.store.batching import BATCH_BYTES, Batcher
 from longturn.store.database import TIMEOUT_SECONDS, Database
+from longturn.store.query import Statement
 from longturn.store.states import READABLE
 
 BATCH_JOBS = 128
@@ -78,23 +79,21 @@ _JOBS_LOG_AND_WORK = f"""given AS (
     DELETE FROM longturn.work w USING won, unnest($29::text[], $30::text[]) AS r(job, key)
     WHERE w.job = ANY($29) AND w.job = r.job AND w.key = r.key AND r.job = ANY(ids)
 )"""
-_COMMIT = changes.Statement.of(
-    f"WITH {_JOBS_LOG_AND_WORK.format(condition='true')} SELECT ids FROM won"
-)
+_COMMIT = Statement.of(f"WITH {_JOBS_LOG_AND_WORK.format(condition='true')} SELECT ids FROM won")
 # Few commits have changes, so each goes alone, and the others do not pay for them. Its job's row is
 # locked first, so once `allowed` has a row, only a rival for what it takes can still stop it.
 _ALLOWED = """allowed AS MATERIALIZED (
     SELECT FROM longturn.jobs WHERE id = $job AND nonce = $nonce AND seq = $base FOR UPDATE
 )"""
-_WITH_CHANGES = changes.Statement.of(
+_WITH_CHANGES = Statement.of(
     f"WITH {_ALLOWED}, {_JOBS_LOG_AND_WORK.format(condition='EXISTS (SELECT FROM allowed)')},"
     f" {changes.OTHERS} SELECT ids FROM won"
 )
 
 
-def _if_taken(taking: str) -> changes.Statement:
+def _if_taken(taking: str) -> Statement:
     """A commit that is stored only if it takes what rivals may want: `taking` defines `taken`."""
-    return changes.Statement.of(
+    return Statement.of(
         f"WITH {_ALLOWED}, {taking},"
         f" {_JOBS_LOG_AND_WORK.format(condition='EXISTS (SELECT FROM taken)')},"
         f" {changes.OTHERS.replace('FROM allowed', 'FROM taken')} SELECT ids FROM won"
@@ -103,11 +102,11 @@ def _if_taken(taking: str) -> changes.Statement:
 
 _WITH_IDENTITY = _if_taken(changes.TAKE_IDENTITY)
 _WITH_MEMORY = _if_taken(memories.EDIT)
-_WITH_SCHEDULE = changes.Statement.of(
+_WITH_SCHEDULE = Statement.of(
     f"WITH {schedules.LOCK}, {_JOBS_LOG_AND_WORK.format(condition='EXISTS (SELECT FROM allowed)')},"
     f" {schedules.FIRE} SELECT ids FROM won"
 )
-_WITH_HISTORY = changes.Statement.of(
+_WITH_HISTORY = Statement.of(
     f"""WITH {_JOBS_LOG_AND_WORK.format(condition="true")}, history AS (
         INSERT INTO longturn.log (job, seq, at, events)
         SELECT id, h.seq, to_timestamp(at), h.events
@@ -171,7 +170,7 @@ class Commits:
         return bool(await self._batcher.submit(commit))
 
     async def _write_alone(
-        self, commit: Commit, statement: changes.Statement, values: dict[str, Any]
+        self, commit: Commit, statement: Statement, values: dict[str, Any]
     ) -> bool:
         try:
             return (await self._write([commit], statement, values))[commit]
@@ -181,7 +180,7 @@ class Commits:
     async def _write(
         self,
         commits: list[Commit],
-        statement: changes.Statement = _COMMIT,
+        statement: Statement = _COMMIT,
         values: dict[str, Any] | None = None,
     ) -> dict[Commit, bool]:
         commits.sort(key=lambda commit: commit.job.id)

@@ -106,7 +106,7 @@ class Database:
 
     async def prepare(self) -> None:
         """Migrate the schema if it is behind this release, and refuse it if it is too new."""
-        if self._down and self._preparing.locked():
+        if self.health.down and self._preparing.locked():
             raise Unavailable("Postgres", "not reached yet")
         async with self._preparing:
             if self._prepared:
@@ -142,10 +142,6 @@ class Database:
             self._discard(connection)
         self.close()
         await self._closer.finish()
-
-    @property
-    def _down(self) -> bool:
-        return self.health.down
 
     async def _check(self) -> None:
         if not (self._prepared and self.health.check_is_due):

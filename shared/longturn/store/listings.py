@@ -13,9 +13,8 @@ from longturn.core.model.charges import Charge
 from longturn.core.model.state import Job
 from longturn.core.search import Listing
 from longturn.store import usage
-from longturn.store.changes import Statement
 from longturn.store.database import Database
-from longturn.store.query import Query, any_of, param
+from longturn.store.query import Query, Statement, any_of, param
 from longturn.store.schema import jobs, listings
 
 # `heads` has the rows of the jobs that the statement has changed.

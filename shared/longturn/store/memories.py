@@ -8,9 +8,8 @@ import sqlalchemy as sa
 from longturn.core import limits
 from longturn.core.model.memory import Change, Edit, File, Memory, Scope
 from longturn.core.model.values import encode
-from longturn.store.changes import Statement
 from longturn.store.database import Database
-from longturn.store.query import Expression, Query, param
+from longturn.store.query import Expression, Query, Statement, param
 from longturn.store.schema import memory_changes as changes
 from longturn.store.schema import memory_files as files
 
@@ -63,7 +62,10 @@ _READ = Query(
     .order_by(files.c.path)
 )
 _CHANGES = Query(
-    sa.select(changes.c.change).where(_in_scope(changes)).order_by(changes.c.version.desc())
+    sa.select(changes.c.change)
+    .where(_in_scope(changes))
+    .order_by(changes.c.version.desc())
+    .limit(param("limit", sa.Integer))
 )
 
 _decode = msgspec.json.Decoder(Change).decode
@@ -99,9 +101,11 @@ class Memories:
         text = next((row["text"].decode() for row in rows if row["text"] is not None), None)
         return Memory(scope=scope, version=rows[0]["version"] or 0, files=found, text=text)
 
-    async def changes(self, scope: Scope) -> list[Change]:
-        """Those that are kept, newest first."""
-        rows = await self._database.run(_CHANGES, of_owner=scope.owner, of_agent=scope.agent)
+    async def changes(self, scope: Scope, limit: int) -> list[Change]:
+        """The latest, newest first."""
+        rows = await self._database.run(
+            _CHANGES, of_owner=scope.owner, of_agent=scope.agent, limit=limit
+        )
         return [_decode(row["change"]) for row in rows]
 
     async def correct(self, edit: Edit) -> bool:

@@ -1,8 +1,9 @@
 """Compiles SQLAlchemy Core statements for asyncpg, and has the pieces that many of them share."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
@@ -88,3 +89,19 @@ def for_each(given: sa.FromClause, rows: sa.Select[*tuple[Any, ...]]) -> sa.Sele
 def among(column: Expression, rows: sa.Select[Any]) -> Expression:
     """Like `IN`, but `rows` is always run first, and only once."""
     return column == sa.any_(sa.func.array(rows.correlate(None).scalar_subquery()))
+
+
+class Statement(NamedTuple):
+    """SQL whose `$name` parameters have been numbered, after the `$1` kind that it had."""
+
+    sql: str
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, sql: str) -> "Statement":
+        names = tuple(dict.fromkeys(re.findall(r"\$([a-z_]+)", sql)))
+        first = 1 + max(map(int, re.findall(r"\$(\d+)", sql)), default=0)
+        return cls(re.sub(r"\$([a-z_]+)", lambda m: f"${first + names.index(m[1])}", sql), names)
+
+    def arguments(self, values: dict[str, Any]) -> list[Any]:
+        return [values[name] for name in self.names]

@@ -82,7 +82,6 @@ _TAKE_DUE = Query(
 )
 _overdue = sa.func.greatest(epoch(NOW - sa.func.min(_s.c.next_at)), 0)
 _COUNTS = Query(sa.select(_s.c.status, sa.func.count(), _overdue).group_by(_s.c.status))
-_NOW = Query(sa.select(epoch(NOW)))
 
 # For the one query that an idle runner polls with.
 ANY_DUE = sa.select(sa.true()).where(_s.c.due <= NOW).order_by(_s.c.due).limit(1).scalar_subquery()
@@ -95,11 +94,6 @@ class Schedules:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-
-    async def now(self) -> float:
-        """The very clock that makes schedules due. A process's copy of it may lag a little."""
-        ((now,),) = await self._database.run(_NOW)
-        return float(now)
 
     async def get(self, name: str) -> Schedule | None:
         rows = await self._database.run(_GET, schedule=name)

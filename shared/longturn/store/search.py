@@ -74,7 +74,9 @@ _waiting_trees = sa.select(_below.c.root).where(_IS_WAITING).distinct()
 
 _UNFINISHED = ("queued", "running")
 # This leaves out the jobs that only wait for a time or a signal, of which there may be millions.
-_is_timer = work.c.kind.in_([sa.literal(kind) for kind in ("parked", "expiry", "checkin")])
+_is_timer = work.c.kind.in_(
+    [sa.literal(kind) for kind in ("parked", "expiry", "checkin", "refresh")]
+)
 _has_work = sa.select(sa.true()).where(work.c.job == jobs.c.id, ~_is_timer | (work.c.due < NOW))
 _is_parent = sa.select(sa.true()).where(_below.c.root == jobs.c.id)
 _NEEDS_WORKER = sa.func.coalesce(

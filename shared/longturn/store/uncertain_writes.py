@@ -16,6 +16,7 @@ from longturn.store.database import Database
 from longturn.store.query import (
     NOW,
     Query,
+    Statement,
     among,
     as_columns,
     epoch,
@@ -95,8 +96,8 @@ _NOTE_RUNNING = Query(
     .values(running_at=NOW)
 )
 
-_BACKFILL = changes.Statement.of(f"WITH allowed AS (SELECT), {changes.OTHERS} SELECT")
-_SETTLE = changes.Statement.of(f"""
+_BACKFILL = Statement.of(f"WITH allowed AS (SELECT), {changes.OTHERS} SELECT")
+_SETTLE = Statement.of(f"""
 WITH allowed AS MATERIALIZED (
     SELECT FROM longturn.uncertain_writes
     WHERE job = $job AND call_id = $call_id AND nonce = $nonce

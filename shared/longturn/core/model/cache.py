@@ -36,6 +36,7 @@ class CacheEntry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timer: tuple[int, float] | None = None
     shared: int = 0  # tokens that other jobs had cached already, and so are likely to keep warm
     hour_until: int = 0  # the size of context up to which its pauses pay for one-hour writes
+    by_effort: bool = False  # release 0.1 has run the job, which keeps that release's lifetime
     missed: bool = False  # the API does not seem to cache it
     reopened: bool = False  # the job has ended since that request, so nothing kept it warm
 

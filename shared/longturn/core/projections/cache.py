@@ -8,13 +8,15 @@ from longturn.core.model.state import Job
 
 
 def requested(job: Job, event: ev.TurnStarted, at: float) -> CacheEntry:
-    before, lifetime = job.cache, event.cache or "5m"
+    before, lifetime = job.cache, event.cache or ("5m" if event.effort == "low" else "1h")
     # A runner drops a timer that it has no use for, but not before its first refresh is due.
     lasts = lifetime == before.lifetime and at < before.asked_at + before.timing.refresh
     timer = (lasts and before.timer) or (job.seq, at + TIMINGS[lifetime].refresh)
     return CacheEntry(
         lifetime=lifetime,
         asked_at=at,
+        refreshed_at=before.refreshed_at,
+        by_effort=event.cache is None,
         timer=timer if event.keeps_warm else None,
         shared=before.shared,
         hour_until=event.hour_until or before.hour_until,
@@ -30,7 +32,8 @@ def answered(job: Job, used: ev.Usage) -> CacheEntry:
 
 def refreshed(before: CacheEntry, event: ev.CacheRefreshed, at: float) -> CacheEntry:
     if at - event.seconds < before.asked_at:
-        return before  # it was of an earlier request's entry
+        # It was of an earlier request's entry, and is noted only so that it is not charged twice.
+        return replace(before, refreshed_at=max(before.refreshed_at, at - event.seconds))
     return replace(
         before,
         refreshed_at=at - event.seconds,

@@ -39,7 +39,7 @@ class Conversation:
         self.resumption: ev.Resumption | None = None  # of the turn's reply, if that was cut
         self._answered = bytearray()  # messages up to the last reply, each followed by a comma
         self._finished = 0  # how much of that comes before any unfinished reply
-        self._asked = 0  # how much of it comes before the last reply, with all its pauses
+        self._asked = 0  # how much of it comes before the last reply and its `pause_turn` parts
         self._compaction = 0  # and how much of it is the message with a `compaction` block
         self._unanswered: list[list[Block]] = []  # user messages sent since
         self._unpaired: list[str] = []  # `tool_use` ids that have no call id yet
@@ -178,6 +178,7 @@ class Conversation:
         finished = _without(unwanted, self._answered[: self._finished])
         unfinished = _without(unwanted, self._answered[self._finished :])
         self._answered, self._finished = finished + unfinished, len(finished)
+        self._asked = self._finished
 
     def _count(self, kept: Content) -> None:
         self._decoded_bytes += footprint(kept) + BLOCK_BYTES

@@ -162,7 +162,7 @@ def _applied(job: Job, event: ev.Event, at: float, definition: Definition) -> Jo
             repairs = job.repairs + (event.reason == "repair")
             job = replace(job, revisions=job.revisions + (event.reason == "revise"))
             if event.reason == "interrupted":
-                job = replace(job, interrupted_seq=job.seq)
+                job = replace(job, interrupted_seq=job.seq, turn=replace(job.turn, resumable=False))
             return replace(job, unread=True, nudges=nudges, repairs=repairs)
         case ev.MemoryViewed():
             return _viewed(job, event.path, event.version)

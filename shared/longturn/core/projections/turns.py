@@ -50,7 +50,8 @@ def started(job: Job, event: ev.TurnStarted, at: float) -> Job:
 def retried(job: Job, event: ev.TurnRetried, at: float) -> Job:
     turn, context, is_cut = job.turn, job.context, event.resumption is not None
     failing = turn.failures + event.counted >= limits.RESUMPTION_FAILURES
-    begins_again = failing or bool(event.model) or event.cause == RESUMPTION_REFUSED
+    refused = event.cause in (RESUMPTION_REFUSED, "context_overflow")
+    begins_again = failing or bool(event.model) or refused
     turn = replace(
         turn,
         runner=None,

@@ -15,7 +15,7 @@ from longturn.core.rules.draft import Draft
 
 
 def hour_until(job: Job, prices: CachePrices, keeps_warm: bool, now: float) -> int | None:
-    """After a pause: what an hour would have saved in it, as tokens to write for an hour."""
+    """The context size up to which one-hour writes pay off, judged by the pause that just ended."""
     pause = now - job.cache.asked_at
     if not job.cache.asked_at or pause < TIMINGS["5m"].refresh:
         return None
@@ -25,8 +25,13 @@ def hour_until(job: Job, prices: CachePrices, keeps_warm: bool, now: float) -> i
     return job.context.cached + int(job.context.tokens * saved / premium) if saved > 0 else None
 
 
-def lifetime(draft: Draft, earned: int | None) -> Lifetime:
+def lifetime(draft: Draft, earned: int | None, compacting: bool) -> Lifetime | None:
+    """None for a job of release 0.1, whose requests stay exactly as that release sent them."""
     job, hint = draft.job, draft.definition.agent.cache
+    if hint == "auto" and (job.cache.by_effort or (job.attempts and not job.cache.asked_at)):
+        return None
+    if compacting:
+        return "5m"  # what a summary writes is never read
     if job.turn.resumable:
         return job.cache.lifetime  # a request that resumes another must be like it
     if hint != "auto":

@@ -59,10 +59,9 @@ def request(draft: Draft, uses: list[Block]) -> None:
         draft.emit(
             ev.ToolRequested(call_id=call_id, tool=use["name"], input=given, recorded=recorded)
         )
-    only = draft.job.tools
-    for call in list(draft.job.calls.values()):
+    for call in [call for call in draft.job.calls.values() if not call.detached]:
         spec = draft.definition.tool(call.tool)
-        if spec and (only is None or call.tool in only):
+        if spec and _is_allowed(draft.job, call.tool):
             if lacking := _unmet(draft, call, spec):
                 results.fail(draft, call, "not_run", lacking, MEET_REQUIREMENT)
             elif background.is_over_limit(draft.job, call):
@@ -79,6 +78,10 @@ def request(draft: Draft, uses: list[Block]) -> None:
                 _run_built_in(draft, call)
         else:
             _refuse_unknown(draft, call)
+
+
+def _is_allowed(job: Job, tool: str) -> bool:
+    return job.tools is None or tool in job.tools
 
 
 def _recorded(draft: Draft, tool: str, given: dict[str, Any]) -> int | None:

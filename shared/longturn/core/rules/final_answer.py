@@ -50,7 +50,7 @@ def announces_work(text: str) -> bool:
 def final_text(reply: list[Block]) -> str:
     """The reply's text after its last server tool, which is the answer rather than the search."""
     last = max((i for i, block in enumerate(reply) if "tool_use_id" in block), default=-1)
-    return "".join(block.get("text", "") for block in reply[last + 1 :] if block["type"] == "text")
+    return text_of(reply[last + 1 :])
 
 
 def conclude(draft: Draft, reply: list[Block]) -> None:
@@ -106,9 +106,7 @@ def _accept_or_repair(draft: Draft, value: Any, problem: str | None) -> None:
         _check(draft, value)
         return
     note = f"Your answer does not fit its schema: {problem}. Answer again, with only the JSON."
-    draft.emit(NoteAdded(reason="repair", text=note))
-    if draft.job.repairs > limits.OUTPUT_REPAIRS:
-        draft.fail("invalid_output", f"The answer does not fit the agent's output type: {problem}")
+    _ask_for_repair(draft, note, f"The answer does not fit the agent's output type: {problem}")
 
 
 def _check(draft: Draft, value: Any) -> None:
@@ -122,9 +120,13 @@ def _check(draft: Draft, value: Any) -> None:
 def _send_back(draft: Draft, judged: CallEnded) -> None:
     why = excerpt(f"{judged.error} {judged.suggestion}".strip(), limits.ERROR_CHARS)
     note = f"Your answer was not accepted: {why}\nPut that right, and answer again."
+    _ask_for_repair(draft, note, f"The agent's validate_output refuses the answer: {why}")
+
+
+def _ask_for_repair(draft: Draft, note: str, failure: str) -> None:
     draft.emit(NoteAdded(reason="repair", text=note))
     if draft.job.repairs > limits.OUTPUT_REPAIRS:
-        draft.fail("invalid_output", f"The agent's validate_output refuses the answer: {why}")
+        draft.fail("invalid_output", failure)
 
 
 def _finish(draft: Draft, value: Any) -> None:

@@ -71,7 +71,7 @@ def start(draft: Draft, start: StartTurn) -> None:
 
 def _begin(draft: Draft, start: StartTurn, grades: bool) -> None:
     job, model = draft.job, start.capabilities(draft.job.model)
-    resuming = job.turn.resumable and not job.turn.overflows
+    resuming = job.turn.resumable
     compacting = not (grades or resuming) and compaction.is_due(job, model, start.compact_at)
     # The API takes no refresh of a request that has a budget for thinking.
     keeps_warm = start.keeps_warm and model.thinking != "budget"
@@ -89,8 +89,7 @@ def _begin(draft: Draft, start: StartTurn, grades: bool) -> None:
             place=owners.place_for(job, start.owner),
             results_only=job.context.reply_unfinished or resuming,
             resuming=resuming,
-            # What a summary writes is never read.
-            cache="5m" if compacting else caching.lifetime(draft, earned),
+            cache=caching.lifetime(draft, earned, compacting),
             keeps_warm=keeps_warm,
             hour_until=earned,
         )

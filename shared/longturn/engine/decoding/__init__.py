@@ -20,4 +20,4 @@ class Part(NamedTuple):
         return cls(NOTE, f"[{text}]".encode())
 
 
-Verdict = list[Part] | str  # what stands for a file, or why nothing can
+Decoded = list[Part] | str  # what stands for a file, or why nothing can

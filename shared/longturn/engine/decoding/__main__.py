@@ -1,4 +1,4 @@
-"""Its argument is a socket. It answers each file that arrives there with a `Verdict`."""
+"""Its argument is a socket. It answers each file that arrives there with a `Decoded`."""
 
 import contextlib
 import resource
@@ -8,10 +8,10 @@ from multiprocessing.connection import Connection
 import msgspec
 
 from longturn.core import limits
-from longturn.engine.decoding import Unfit, Verdict, images, pdfs
+from longturn.engine.decoding import Decoded, Unfit, images, pdfs
 
 
-def _verdict(data: bytes) -> Verdict:
+def _verdict(data: bytes) -> Decoded:
     """The content says what kind of file it is, since names and media types are often wrong."""
     try:
         if parts := images.fit(data) or pdfs.fit(data):

@@ -40,6 +40,7 @@ from longturn.core.model.events.jobs import (
     ScheduleSkipped,
 )
 from longturn.core.model.events.parts import (
+    ApprovalOutcome,
     Base,
     Blocker,
     ErrorKind,
@@ -59,7 +60,6 @@ from longturn.core.model.events.parts import (
     ToolEvent,
     Unsettled,
     Usage,
-    Verdict,
 )
 from longturn.core.model.events.people import (
     ApprovalDecided,
@@ -86,6 +86,7 @@ from longturn.core.model.events.turns import (
 
 __all__ = [
     "ApprovalDecided",
+    "ApprovalOutcome",
     "ApprovalRequested",
     "AttemptEnded",
     "Base",
@@ -158,7 +159,6 @@ __all__ = [
     "TurnStarted",
     "Unsettled",
     "Usage",
-    "Verdict",
 ]
 
 Event = (

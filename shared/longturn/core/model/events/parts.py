@@ -8,7 +8,7 @@ from longturn.core.model.definition import Effort
 from longturn.core.model.values import Block
 
 Level = Literal["info", "action_required", "warning"]
-Verdict = Literal["approved", "denied", "expired", "withdrawn"]
+ApprovalOutcome = Literal["approved", "denied", "expired", "withdrawn"]
 StopCause = Literal["cancelled", "interrupted"]
 RetryCause = Literal["failed", "timeout", "lease_lost", "unavailable"]
 # How a call ended with an error. `stopped` changed nothing; `uncertain` may have taken effect.

@@ -5,11 +5,11 @@ from typing import Any
 from msgspec import field
 
 from longturn.core.model.events.parts import (
+    ApprovalOutcome,
     Base,
     Level,
     Redefinition,
     ToolEvent,
-    Verdict,
 )
 from longturn.core.model.values import Block, Content
 
@@ -26,7 +26,7 @@ class ApprovalRequested(ToolEvent, frozen=True, kw_only=True, tag="approval.requ
 class ApprovalDecided(ToolEvent, frozen=True, kw_only=True, tag="approval.decided"):
     """The wait is over. `input` is set when the approver edited the arguments."""
 
-    decision: Verdict
+    decision: ApprovalOutcome
     by: str | None
     input: dict[str, Any] | None = None
     reason: str | None = None

@@ -29,7 +29,7 @@ class TurnStarted(Base, frozen=True, kw_only=True, tag="turn.started"):
     # While a server tool is unanswered the API accepts only tool results, so messages must wait.
     results_only: bool = False
     resuming: bool = False  # it continues the reply that an earlier attempt got
-    cache: Lifetime | None = None  # the one that it buys. Release 0.1 did not record it
+    cache: Lifetime | None = None  # the one that it buys. If None, an hour above `low` effort
     keeps_warm: bool = False  # that entry may be refreshed
     hour_until: int | None = None  # after a pause: up to how many tokens of context it buys an hour
 
