@@ -1,5 +1,6 @@
 """The commands for owners, and so the client's methods."""
 
+import io
 import json
 from datetime import UTC, datetime
 
@@ -94,3 +95,14 @@ def test_a_memory_is_listed_corrected_and_deleted(longturn):
     assert longturn("memory", "desk", "a/b.md", *ann).out == "Tea.\n"
     assert longturn("memory", "desk", "a", "--delete", *ann).out == "Deleted.\n"
     assert json.loads(longturn("memory", "desk", *ann, "--json").out)["files"] == []
+
+
+def test_a_memory_is_written_from_a_pipe_exactly(longturn, monkeypatch):
+    def write(data):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+        return longturn("memory", "desk", "a.md", "--write", "-", "--owner", "bo")
+
+    write("Lost: \ufffd\n".encode())
+
+    assert "not UTF-8" in write("Zoë".encode("cp1252")).err
+    assert longturn("memory", "desk", "a.md", "--owner", "bo").out == "Lost: \ufffd\n"
