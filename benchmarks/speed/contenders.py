@@ -202,7 +202,8 @@ class Longturn(Contender):
         await load.drive(one)
 
     async def crash_and_restart(self) -> None:
-        await self.deployment.of("executor")[0].restart()
+        await (executor := self.deployment.of("executor")[0]).restart()
+        self.pids["executor"] = executor.pid
 
     async def _watch(self, job_id: str) -> None:
         url, accept = f"{self.url}/v1/jobs/{job_id}/events", {"Accept": "text/event-stream"}

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from longturn_agent_runner.turns import live
+from longturn_gateway.streaming.heartbeats import Heartbeats
 from longturn_simulator import Pause, Reply
 from tests.services.agents import agent
 from tests.services.test_steering import FIFTY_WORDS, read_text, watching
@@ -40,6 +41,18 @@ async def test_a_viewer_ends_the_lull_at_once(stack, unwatched):
         assert await read_text(stream, 3) == "One"
         go_on.set()
         assert await read_text(stream, 3) == "Two"
+
+
+async def test_deltas_do_not_wait_for_a_heartbeat_that_is_slow(stack, unwatched, monkeypatch):
+    job_id, go_on = await unwatched(0)
+
+    async def never_ends(*_):
+        go_on.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(Heartbeats, "send", never_ends)
+    async with watching(stack, job_id) as stream:
+        assert await read_text(stream, 6) == "OneTwo"
 
 
 async def test_a_subscriber_on_the_bus_gets_what_was_running_back(stack, unwatched):

@@ -133,8 +133,27 @@ class Viewer:
                 if self._missed_deltas:
                     await self._send_snapshot()
                 if beating:
-                    await self._heartbeats.send(self._job)
+                    await self._send_heartbeat()
             await self._wakeup.wait(min(beat_at - clock(), self._ctx.seconds_left))
+
+    async def _send_heartbeat(self) -> None:
+        """It reads Postgres, which is slow in a burst of jobs, so deltas go on meanwhile."""
+        sent = asyncio.Event()
+
+        async def send() -> None:
+            await self._heartbeats.send(self._job)
+            sent.set()
+            self._wakeup.set()
+
+        async def relay() -> None:
+            while not sent.is_set():
+                await self._wakeup.wait(None)
+                await self._send_live()
+
+        try:
+            await together(send(), relay())
+        finally:
+            self._wakeup.set()  # An event or a shutdown may have set it too.
 
     async def _send_events(self) -> None:
         self._log_grew = False
