@@ -52,7 +52,7 @@ async def test_deltas_do_not_wait_for_a_heartbeat_that_is_slow(stack, unwatched,
 
     monkeypatch.setattr(Heartbeats, "send", never_ends)
     async with watching(stack, job_id) as stream:
-        assert await read_text(stream, 6) == "OneTwo"
+        assert [await read_text(stream, 3) for _ in range(2)] == ["One", "Two"]
 
 
 async def test_a_subscriber_on_the_bus_gets_what_was_running_back(stack, unwatched):
