@@ -32,7 +32,7 @@ class Isolation:
     async def enter(
         self, call: CallMessage, writes: bool, wait_seconds: float, stopped: asyncio.Future[None]
     ) -> bool:
-        """Whether the call may start. It waits `wait_seconds` seconds for another, suspect call.
+        """Whether the call may start. It waits up to `wait_seconds` for another, suspect call.
 
         Call `leave` afterwards, whatever the answer.
         """

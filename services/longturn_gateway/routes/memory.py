@@ -98,9 +98,7 @@ async def put_memory_file(
     if edit is None:
         return _file(memory.files[_path(ctx)], text)
     # Not read again: the version of someone else's later edit would let the caller overwrite it.
-    made, size = edit.change, len(text.encode())
-    file = File(path=made.path, size=size, version=made.version, job=None, by=made.by, at=made.at)
-    return _file(file, text)
+    return _file(File.after(edit.change, edit.change.path, len(text.encode())), text)
 
 
 @routes.on(f"DELETE {FILE}", "admin", MemoryQuery, status=204)

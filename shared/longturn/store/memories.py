@@ -114,5 +114,4 @@ class Memories:
 
 
 def _file(path: str, size: int, change: bytes) -> File:
-    last = _decode(change)
-    return File(path=path, size=size, version=last.version, job=last.job, by=last.by, at=last.at)
+    return File.after(_decode(change), path, size)

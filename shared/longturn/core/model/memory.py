@@ -50,6 +50,10 @@ class File(Struct, frozen=True, kw_only=True):
     by: str | None
     at: float
 
+    @classmethod
+    def after(cls, last: Change, path: str, size: int) -> "File":
+        return cls(path=path, size=size, version=last.version, job=last.job, by=last.by, at=last.at)
+
 
 class Memory(Struct, frozen=True, kw_only=True):
     """A memory as one statement read it. `text` is that of the file that was asked for."""
