@@ -1,10 +1,15 @@
 """Which lifetime a request buys, and for how long an entry is refreshed."""
 
+import json
+
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.dollars import MINUTE, Run, Step
+from longturn.core.model.capabilities import Capabilities
 from longturn.core.model.events import CacheRefreshed, TurnStarted, Usage
 from longturn.core.model.inputs import CallEnded, RefreshAnswered, UsageCost
+from longturn_agent_runner.model import request
 
 QUICK = Step(seconds=5, output=100, pause=5, tokens=1_000)
 
@@ -98,3 +103,17 @@ def test_a_refresh_that_is_reported_twice_is_charged_once_even_across_a_turn():
     run._apply(refresh)
 
     assert len(run.refreshes) == 1
+
+
+@pytest.mark.parametrize(("effort", "of_messages"), [("low", "5m"), ("high", "1h")])
+def test_a_job_of_0_1_keeps_its_lifetimes(effort, of_messages):
+    run = Watched()
+    run.job = replace(run.job, effort=effort, attempts=1)  # 0.1's state says nothing of the cache
+    run._apply(run._start)
+
+    sent = json.loads(
+        request.build(run.job, run._definition, run._conversation, Capabilities()).body
+    )
+
+    assert sent["system"][0]["cache_control"]["ttl"] == "1h"
+    assert sent["cache_control"]["ttl"] == of_messages

@@ -127,6 +127,8 @@ def _prompt(
 ) -> dict[str, Any]:
     """The agent's part and the job's each end in a breakpoint, so jobs share as much as agrees."""
     tools, marker = definition.offer(job.tools), {"type": "ephemeral", "ttl": job.cache.lifetime}
+    # Release 0.1 bought an hour for the system prompt, even at `low` effort.
+    shared = marker | {"ttl": "1h"} if job.cache.by_effort else marker
     if not model.programmatic_calls:
         tools = tuple(map(_called_directly, tools))
     if not model.tool_search:
@@ -134,9 +136,9 @@ def _prompt(
     if definition.agent.memory and model.memory_tool:
         tools = tuple(_MEMORY_TOOL if tool["name"] == MEMORY else tool for tool in tools)
     if instructions and not definition.system:
-        tools = (*tools[:-1], tools[-1] | {"cache_control": marker})
+        tools = (*tools[:-1], tools[-1] | {"cache_control": shared})
     texts = filter(None, (definition.system, instructions))
-    system = [{"type": "text", "text": text, "cache_control": marker} for text in texts]
+    system = [{"type": "text", "text": text, "cache_control": shared} for text in texts]
     return {"cache_control": marker, "tools": tools} | ({"system": system} if system else {})
 
 

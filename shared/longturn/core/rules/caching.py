@@ -26,7 +26,7 @@ def hour_until(job: Job, prices: CachePrices, keeps_warm: bool, now: float) -> i
 
 
 def lifetime(draft: Draft, earned: int | None, compacting: bool) -> Lifetime | None:
-    """None for a job of release 0.1, whose requests stay exactly as that release sent them."""
+    """None for a job of release 0.1, which keeps the lifetimes that it had there."""
     job, hint = draft.job, draft.definition.agent.cache
     if hint == "auto" and (job.cache.by_effort or (job.attempts and not job.cache.asked_at)):
         return None
